@@ -1,0 +1,36 @@
+/* The few primitives that Berth needs, from OpenSSL. All are safe from any thread. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdint.h>
+
+typedef struct {
+    uint8_t bytes[32];
+} Digest;
+
+/* Wipe it with key_wipe() when done; `g_auto(Key)` does so. */
+typedef struct {
+    uint8_t bytes[32];
+} Key;
+
+typedef struct {
+    char text[65];
+} DigestText;
+
+void key_wipe(Key *key);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Key, key_wipe)
+
+/* From the kernel's generator. */
+void crypto_random(void *out, size_t size);
+Digest crypto_sha256(const void *data, size_t size);
+Digest crypto_hmac(const Key *key, const void *data, size_t size);
+/* In constant time. */
+bool digest_equal(const Digest *a, const Digest *b);
+DigestText digest_format(const Digest *digest);
+
+/* AES-256-GCM with a random nonce. `purpose` is authenticated too, so that a sealed value cannot be moved
+ * to another place. */
+GBytes *crypto_seal(const Key *key, const char *purpose, const void *data, size_t size);
+/* Fails with CORRUPT unless the key, the purpose and every byte are right. The result is wiped when freed. */
+GBytes *crypto_open(const Key *key, const char *purpose, GBytes *sealed, GError **error);

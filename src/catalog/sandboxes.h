@@ -1,0 +1,79 @@
+/* The sandboxes table. */
+#pragma once
+
+#include "catalog/catalog.h"
+
+#include <jansson.h>
+
+typedef enum {
+    SANDBOX_CREATING,
+    SANDBOX_RUNNING,
+    SANDBOX_PAUSING,
+    SANDBOX_PAUSED,
+    SANDBOX_RESUMING,
+    SANDBOX_SUSPENDING,
+    SANDBOX_SUSPENDED,
+    SANDBOX_RESTORING,
+    SANDBOX_MIGRATING,
+    SANDBOX_FAILED,
+    SANDBOX_DELETING,
+    SANDBOX_STATE_COUNT,
+} SandboxState;
+
+typedef enum {
+    IDLE_SUSPEND,
+    IDLE_DELETE,
+} IdleAction;
+
+/* The names that are stored and shown: "creating", "suspend". Each array ends with NULL. */
+extern const char *const sandbox_state_names[];
+extern const char *const idle_action_names[];
+
+typedef struct {
+    uint32_t vcpus;
+    uint32_t memory_mib;
+    uint32_t disk_mib;
+} Resources;
+
+typedef struct {
+    Uuid id, org;
+    char *name; /* or NULL */
+    SandboxState state;
+    char *failure; /* why it is FAILED, or NULL */
+    char *template_name;
+    char *template_digest; /* "sha256:HEX"; NULL until it is known */
+    Resources resources;
+    json_t *metadata;        /* an object of strings, integers and booleans; replace it, never change it */
+    GBytes *sealed_env;      /* or NULL */
+    int64_t idle_timeout_ms; /* 0 is off */
+    IdleAction idle_action;
+    char *runtime; /* the VMM's name; NULL until it is known */
+    bool accelerated;
+    char *node;
+    Uuid machine;  /* names its keeper; nil when it has none */
+    int64_t epoch; /* rises with each machine that it is given */
+    int64_t created_us, updated_us;
+    int64_t active_us; /* when it was last in use, which the idle timeout counts from */
+} SandboxRow;
+
+SandboxRow *sandbox_row_copy(const SandboxRow *row);
+void sandbox_row_free(SandboxRow *row);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(SandboxRow, sandbox_row_free)
+
+typedef struct {
+    uint32_t states;           /* a mask of 1 << SandboxState; 0 is all */
+    const json_t *metadata;    /* strings that must equal the values' text ("7", "true"); or NULL */
+    const ListPosition *after; /* or NULL */
+    size_t limit;
+} SandboxFilter;
+
+bool sandbox_row_insert(Txn *txn, const SandboxRow *row, GError **error);
+/* Writes every field that can change, except the metadata. */
+bool sandbox_row_update(Txn *txn, const SandboxRow *row, GError **error);
+bool sandbox_row_update_metadata(Txn *txn, const SandboxRow *row, GError **error);
+/* Its command sessions go with it. A missing row is no error. */
+bool sandbox_row_delete(Txn *txn, const Uuid *id, GError **error);
+SandboxRow *sandbox_row_get(Txn *txn, const Uuid *org, const Uuid *id, GError **error);
+/* These two give an array of SandboxRow that frees its elements. */
+GPtrArray *sandbox_rows_list(Txn *txn, const Uuid *org, const SandboxFilter *filter, GError **error);
+GPtrArray *sandbox_rows_on_node(Txn *txn, const char *node, GError **error);

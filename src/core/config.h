@@ -1,0 +1,52 @@
+/* The server's settings. Each is `name` under `[section]` in an INI file, and BERTH_SECTION_NAME in the
+ * environment. A flag beats the environment, which beats the file. docs/configuration.md lists them. */
+#pragma once
+
+#include "base/error.h"
+#include "base/log.h"
+
+#include <stdint.h>
+
+typedef enum {
+    ACCEL_AUTO,
+    ACCEL_KVM,
+    ACCEL_EMULATED,
+} AccelChoice;
+
+/* An optional string is NULL when unset. Paths are absolute. */
+typedef struct {
+    struct {
+        char *data_dir;
+        char *listen;
+        char *tls_cert, *tls_key;
+        uint32_t max_connections;
+        int64_t client_timeout_ms; /* for a request's head, and for any stall in its body */
+        LogLevel log_level;
+    } server;
+    struct {
+        char *dir;
+    } cache;
+    struct {
+        char *mirror, *suite;
+    } image;
+    struct {
+        char *qemu;
+        AccelChoice accel;
+    } vmm;
+    struct {
+        uint32_t size;     /* kept ready for each template in use; 0 turns pools off */
+        uint32_t max_size; /* how far demand can raise that */
+    } pool;
+    struct {
+        uint32_t memory_mib; /* 0 is the host's */
+        double overcommit;
+        uint32_t max_disk_mib; /* of one sandbox */
+    } capacity;
+} Config;
+
+/* The defaults, then the file if `path` is not NULL, then the environment. Fails with INVALID. */
+Config *config_load(const char *path, GError **error);
+/* For flags: `name` is "section.name". */
+bool config_set(Config *config, const char *name, const char *value, GError **error);
+void config_free(Config *config);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Config, config_free)

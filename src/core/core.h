@@ -1,0 +1,30 @@
+/* The core holds every rule about sandboxes; the API dialects only translate to and from it.
+ * Unless a header says otherwise, its calls block and are safe from any thread. */
+#pragma once
+
+#include "base/ctx.h"
+#include "base/uuid.h"
+#include "core/config.h"
+
+typedef struct Core Core;
+
+/* Who makes a call. What belongs to another organization is NOT_FOUND. */
+typedef struct {
+    Uuid org;
+    Uuid key; /* the API key's id; nil for the server's own work */
+} Caller;
+
+/* Locks the data directory (CONFLICT if another server has it), opens or creates what is in it, adopts
+ * running sandboxes and clears what was half made. The `base` template is then prepared in the background.
+ * The Config must outlive the Core. */
+Core *core_open(const Config *config, GError **error);
+/* Ends background work and the pools, and leaves sandboxes running for the next server. No other call may
+ * be under way. */
+void core_close(Core *core);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Core, core_close)
+
+/* True once a sandbox can be created without a wait. Otherwise UNAVAILABLE, with what is being done, or the
+ * error that stopped it. Does not block. */
+bool core_ready(Core *core, GError **error);
+/* The name of this node. */
+const char *core_node(const Core *core);

@@ -1,0 +1,50 @@
+/* Creating, changing, finding and deleting sandboxes.
+ *
+ * A call that is refused fails and changes nothing. One that is accepted becomes an operation, which runs
+ * to its end even if the caller leaves. The call waits for it for up to 30 s, or until its Ctx ends, and
+ * returns the operation as it then stands: ended, well or badly, or still running. */
+#pragma once
+
+#include "catalog/operations.h"
+#include "core/core.h"
+
+#define SANDBOX_NAME_MAX_BYTES 256
+#define SANDBOX_METADATA_MAX_KEYS 64
+#define SANDBOX_METADATA_MAX_BYTES (64 * 1024UL)
+#define SANDBOX_ENV_MAX_BYTES (256 * 1024UL)
+#define SANDBOX_VCPUS_MAX 32
+#define SANDBOX_MEMORY_MIN_MIB 128
+#define SANDBOX_IDLE_TIMEOUT_DEFAULT_MS (6 * MS_PER_HOUR)
+
+/* The core checks the values, and names a wrong one with the native API's field name. */
+typedef struct {
+    const char *template_ref; /* name, name:tag or name@sha256:HEX; NULL is `base` */
+    const char *name;         /* or NULL */
+    const json_t *env;        /* an object of strings, or NULL */
+    json_t *metadata;         /* or NULL */
+    Resources resources;      /* 0 is the template's own */
+    int64_t idle_timeout_ms;  /* 0 is off */
+    IdleAction idle_action;
+} SandboxSpec;
+
+/* NULL leaves a field as it is. */
+typedef struct {
+    json_t *metadata; /* replaces all of it */
+    const int64_t *idle_timeout_ms;
+    const IdleAction *idle_action;
+} SandboxChange;
+
+/* Refused with INVALID, NOT_FOUND for an unknown template, or CAPACITY. */
+OperationRow *sandbox_create(Core *core, const Ctx *ctx, const Caller *caller, const SandboxSpec *spec,
+                             GError **error);
+OperationRow *sandbox_update(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id,
+                             const SandboxChange *change, GError **error);
+/* Cancels the sandbox's running operation, if it has one. */
+OperationRow *sandbox_delete(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id,
+                             GError **error);
+
+SandboxRow *sandbox_get(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, GError **error);
+/* Newest first: an array of SandboxRow that frees its elements. */
+GPtrArray *sandbox_list(Core *core, const Ctx *ctx, const Caller *caller, const SandboxFilter *filter,
+                        GError **error);
+OperationRow *operation_get(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, GError **error);

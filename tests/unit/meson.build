@@ -1,0 +1,9 @@
+# Each entry builds test_NAME.c against the layer that it tests.
+unit_tests = {
+  'base': base_dep,
+}
+
+foreach name, layer : unit_tests
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: layer),
+    protocol: 'tap', args: ['--tap'], timeout: 120)
+endforeach
