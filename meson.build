@@ -42,6 +42,8 @@ subdir('src/core')
 subdir('src/api/native')
 subdir('src/cli')
 
+berth = executable('berth', 'src/cli/main.c', dependencies: cli_dep, install: true)
+
 subdir('tests/unit')
 subdir('tests/fuzz')
 subdir('bench')

@@ -1,0 +1,78 @@
+#include "cli/cli.h"
+#include "cli/suggest.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static const CliCommand *const commands[] = {
+    NULL,
+};
+
+static void print_overview(FILE *out)
+{
+    fprintf(out, "Usage: berth COMMAND [OPTIONS]\n\n"
+                 "Berth runs code in disposable microVMs.\n\n"
+                 "Commands:\n");
+    for (const CliCommand *const *command = commands; *command; command++)
+        fprintf(out, "  %-10s %s\n", (*command)->name, (*command)->summary);
+    fprintf(out, "\nExamples:\n"
+                 "  berth run python3 -c 'print(6 * 7)'\n"
+                 "  berth run -it bash\n\n"
+                 "`berth help COMMAND` describes a command, and `berth --version` names this build.\n");
+}
+
+static int refuse_unknown(const char *word)
+{
+    const char *names[G_N_ELEMENTS(commands)] = { NULL };
+    for (size_t i = 0; commands[i]; i++)
+        names[i] = commands[i]->name;
+    const char *nearest = suggest_nearest(word, names);
+    if (word[0] == '-')
+        cli_say("unknown option %s; options go after the command; see `berth help`", word);
+    else if (nearest)
+        cli_say("unknown command '%s'; did you mean `berth %s`?", word, nearest);
+    else
+        cli_say("unknown command '%s'; see `berth help`", word);
+    return 1;
+}
+
+static int dispatch(char **args)
+{
+    for (const CliCommand *const *command = commands; *command; command++)
+        if (strcmp((*command)->name, args[0]) == 0)
+            return cli_call(*command, args);
+    return refuse_unknown(args[0]);
+}
+
+/* Otherwise the next file or socket would become standard input or output. */
+static bool fill_standard_fds(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            return false;
+    return true;
+}
+
+int main(int argc, char **argv)
+{
+    signal(SIGPIPE, SIG_IGN);
+    if (!fill_standard_fds())
+        return 1;
+    if (argc < 2) {
+        print_overview(stderr);
+        return 1;
+    }
+    if (g_strv_contains((const char *[]){ "--version", "-v", "version", NULL }, argv[1])) {
+        printf("berth %s\n", BERTH_VERSION);
+        return 0;
+    }
+    if (!g_strv_contains((const char *[]){ "--help", "-h", "help", NULL }, argv[1]))
+        return dispatch(argv + 1);
+    if (argc > 2)
+        return dispatch((char *[]){ argv[2], "--help", NULL });
+    print_overview(stdout);
+    return 0;
+}
