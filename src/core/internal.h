@@ -11,6 +11,7 @@ struct Core {
     Catalog *catalog;
     Keyring *keyring;
     struct OrgKeys *org_keys;
+    struct Idempotency *idempotency;
     const char *node;
 
     /* Background work runs in `workers` under `ctx`, which ends when the core closes. */
