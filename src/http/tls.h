@@ -1,0 +1,17 @@
+/* What one side of a TLS connection presents and trusts. TLS 1.2 is the oldest version allowed.
+ * Any number of threads and connections may share a TlsConfig. */
+#pragma once
+
+#include "base/error.h"
+
+typedef struct ssl_ctx_st TlsConfig;
+
+/* From PEM files: the certificate followed by its chain, and its unencrypted key. Fails with INVALID. */
+TlsConfig *tls_config_new_server(const char *cert_path, const char *key_path, GError **error);
+/* Trusts the host's authorities, or those in SSL_CERT_FILE and SSL_CERT_DIR. */
+TlsConfig *tls_config_new_client(GError **error);
+void tls_config_free(TlsConfig *config);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TlsConfig, tls_config_free)
+
+/* Empties this thread's OpenSSL error queue, and returns the first cause in it as a static string. */
+const char *tls_take_reason(void);

@@ -1,0 +1,58 @@
+/* WebSocket connections (RFC 6455), with no extensions.
+ *
+ * One thread receives while any number send. A WebSocket borrows its exchange or client, and must be freed
+ * first, once no thread uses it. */
+#pragma once
+
+#include "http/client.h"
+#include "http/exchange.h"
+
+typedef struct WebSocket WebSocket;
+
+typedef enum {
+    WEBSOCKET_TEXT = 1,
+    WEBSOCKET_BINARY = 2,
+    WEBSOCKET_CLOSE = 8,
+} WebSocketType;
+
+enum {
+    WEBSOCKET_CLOSE_NORMAL = 1000,
+    WEBSOCKET_CLOSE_GOING_AWAY = 1001,
+    WEBSOCKET_CLOSE_PROTOCOL = 1002,
+    WEBSOCKET_CLOSE_UNSUPPORTED = 1003,
+    WEBSOCKET_CLOSE_NO_CODE = 1005, /* only received: the peer gave none */
+    WEBSOCKET_CLOSE_BAD_DATA = 1007,
+    WEBSOCKET_CLOSE_POLICY = 1008,
+    WEBSOCKET_CLOSE_TOO_LARGE = 1009,
+    WEBSOCKET_CLOSE_INTERNAL = 1011,
+};
+
+typedef struct {
+    WebSocketType type;
+    const char *data; /* followed by a NUL; valid UTF-8 for TEXT, and for CLOSE, where it is the reason */
+    size_t size;
+    int close_code;
+} WebSocketMessage;
+
+/* Answers the handshake. Fails with INVALID, having sent nothing, if the request is not one. */
+WebSocket *websocket_accept(HttpExchange *exchange, const Ctx *ctx, size_t max_message_bytes, GError **error);
+/* Makes the handshake. If the server answers with another status, this fails with PROTOCOL and sets
+ * *refusal, whose body the client can then read; otherwise *refusal is NULL. `headers` may be NULL. */
+WebSocket *websocket_connect(HttpClient *client, const Ctx *ctx, const char *target,
+                             const HttpHeaders *headers, size_t max_message_bytes,
+                             const HttpResponse **refusal, GError **error);
+void websocket_free(WebSocket *socket);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(WebSocket, websocket_free)
+
+/* The next whole message, which lives until the next call. Pings are answered on the way. The peer's CLOSE
+ * is answered too, and is the last message. Fails with CLOSED after it or if the connection breaks, and with
+ * PROTOCOL or TOO_LARGE, having told the peer why. After the Ctx has ended a wait, it may be called again. */
+const WebSocketMessage *websocket_receive(WebSocket *socket, const Ctx *ctx, GError **error);
+
+/* TEXT, which must be UTF-8, or BINARY. Once a send has failed or a close was sent, all fail with CLOSED. */
+bool websocket_send(WebSocket *socket, const Ctx *ctx, WebSocketType type, const void *data, size_t size,
+                    GError **error);
+/* Keeps proxies from closing a quiet connection. */
+bool websocket_ping(WebSocket *socket, const Ctx *ctx, GError **error);
+/* Sends a close, without waiting for the peer's. `reason` is cut to the 123 bytes that fit. */
+bool websocket_close(WebSocket *socket, const Ctx *ctx, int code, const char *reason, GError **error);
