@@ -6,3 +6,6 @@ base_dep = declare_dependency(
     include_directories: src_include, dependencies: base_deps),
   include_directories: src_include,
   dependencies: base_deps)
+
+# See embed.h.
+embed_command = [find_program('embed.sh'), '@INPUT@', '@OUTPUT@']
