@@ -1,0 +1,48 @@
+/* One request, as a handler sees it: routed, authenticated, and with its ids and its JSON body parsed.
+ * All that it lends lives until the handler returns. */
+#pragma once
+
+#include "api/native/fields.h"
+#include "core/core.h"
+#include "http/exchange.h"
+
+#define REQUEST_ID_MAX_BYTES 128
+
+typedef struct {
+    Core *core;
+    HttpExchange *http;
+    /* Ends when the server stops, and when the client leaves, unless it sent an Idempotency-Key: then the
+     * work goes on, so that a retry finds its result. */
+    const Ctx *ctx;
+    char id[REQUEST_ID_MAX_BYTES + 1];
+
+    const char *bearer; /* the Authorization header's token, or NULL */
+    Caller caller;      /* zero on a ROUTE_ATTACH_TOKEN route */
+
+    /* From {sandbox_id}, {operation_id}, and {process_id} or {session_id} in the route's pattern. */
+    Uuid sandbox, operation, process;
+
+    /* Of a POST, PUT or PATCH: an object, empty if nothing was sent. Read it with fields.h. */
+    json_t *body;
+
+    /* A handler that fails may set this, to replace its error's usual status: 416, say. */
+    int error_status;
+
+    struct IdempotentCall *unrecorded; /* the Idempotency-Key that awaits this request's result, or NULL */
+} Request;
+
+/* Sends the response, and records it for an Idempotency-Key. Takes `body`. Returns true, for the handler to
+ * return: if the client has left, there is nobody to tell. */
+bool request_reply(Request *request, int status, json_t *body);
+/* For a handler that is about to stream what it has made: a retry with the same Idempotency-Key gets this
+ * in place of the stream. From here on `request->ctx` ends when the client leaves. */
+void request_record(Request *request, int status, const json_t *body);
+
+/* A query parameter, or NULL. */
+const char *request_query(const Request *request, const char *name);
+/* These leave *value as it is if the parameter is absent, and fail with INVALID, naming it. */
+bool request_query_int(const Request *request, const char *name, int64_t min, int64_t max, int64_t *value,
+                       GError **error);
+/* *index is the parameter's place in `names`, which ends with NULL. */
+bool request_query_choice(const Request *request, const char *name, const char *const *names, int *index,
+                          GError **error);

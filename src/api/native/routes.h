@@ -1,0 +1,34 @@
+/* Each file of handlers contributes a table of routes, which api.c serves under /v1 and /api/v1. A test holds
+ * the tables against the OpenAPI document. */
+#pragma once
+
+#include "api/native/request.h"
+
+#define BODY_DEFAULT_MAX_BYTES (1024 * 1024UL)
+
+/* Calls request_reply(), or streams through `request->http`. An error becomes the response, unless that has
+ * begun: then the client sees it cut short. */
+typedef bool RouteHandler(Request *request, GError **error);
+
+typedef enum {
+    /* Needs no API key; the handler checks `request->bearer` itself. Errors have the sessions' shape. */
+    ROUTE_ATTACH_TOKEN = 1 << 0,
+    /* The handler reads the body itself, so Idempotency-Key does not apply. */
+    ROUTE_RAW_BODY = 1 << 1,
+    /* A POST that changes nothing, so Idempotency-Key does not apply. */
+    ROUTE_READ_ONLY = 1 << 2,
+    /* Any error means that nothing was done, so a retry with the same Idempotency-Key may run. Without this,
+     * only a 4xx error is taken to mean that. */
+    ROUTE_FAILS_CLEANLY = 1 << 3,
+} RouteFlags;
+
+typedef struct {
+    const char *method;
+    const char *pattern; /* see http/router.h, and Request for the ids that are parsed */
+    RouteHandler *handle;
+    unsigned flags;
+    size_t body_max_bytes; /* of JSON; 0 is the default */
+} Route;
+
+/* Each ends with an empty row. */
+extern const Route sandbox_routes[];
