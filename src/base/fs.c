@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "base/io.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>
@@ -28,13 +29,40 @@ bool fs_remove_tree(const char *path, GError **error)
            fail_errno(error, "cannot remove %s", path);
 }
 
+static void fail_to_open(GError **error, const char *path)
+{
+    if (errno == ENOENT)
+        fail(error, BERTH_ERROR_NOT_FOUND, "%s does not exist", path);
+    else
+        fail_errno(error, "cannot open %s", path);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+GPtrArray *fs_list(const char *path, GError **error)
+{
+    DIR *directory = opendir(path);
+    if (!directory) {
+        fail_to_open(error, path);
+        return NULL;
+    }
+    GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
+    for (const struct dirent *entry; (entry = readdir(directory));)
+        if (!g_str_equal(entry->d_name, ".") && !g_str_equal(entry->d_name, ".."))
+            g_ptr_array_add(names, g_strdup(entry->d_name));
+    closedir(directory);
+    g_ptr_array_sort(names, compare_names);
+    return names;
+}
+
 int fs_open_read(const char *path, GError **error)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 && errno == ENOENT)
-        fail(error, BERTH_ERROR_NOT_FOUND, "%s does not exist", path);
-    else if (fd < 0)
-        fail_errno(error, "cannot open %s", path);
+    if (fd < 0)
+        fail_to_open(error, path);
     return fd;
 }
 

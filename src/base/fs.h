@@ -9,6 +9,8 @@
 bool fs_make_dirs(const char *path, GError **error);
 /* Removes a file or a tree without following links. A missing one is no error. */
 bool fs_remove_tree(const char *path, GError **error);
+/* The names in a directory, in byte order. Fails with NOT_FOUND. */
+GPtrArray *fs_list(const char *path, GError **error);
 
 /* Fails with NOT_FOUND if it does not exist. */
 int fs_open_read(const char *path, GError **error);
