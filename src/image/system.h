@@ -12,7 +12,7 @@ typedef struct {
     const char *suite;  /* NULL: the host's own release on Debian, a fixed one elsewhere */
 } ImageSettings;
 
-/* The files are immutable: a rebuild makes new ones under other paths. */
+/* The files are immutable: a rebuild makes new ones under other paths. They stay until this is freed. */
 typedef struct {
     char *kernel_path;       /* a bzImage */
     char *boot_modules_dir;  /* what the agent needs to reach its disks and NICs */
@@ -20,6 +20,7 @@ typedef struct {
     Digest kernel_digest;    /* of the three above */
     char *base_disk_path;    /* the `base` template: sparse ext4, whose file size is the disk's size */
     Digest base_digest;
+    int lock_fd; /* keeps other processes from pruning the files */
 } SystemImages;
 
 void system_images_free(SystemImages *images);
