@@ -1,0 +1,59 @@
+"""A new data directory costs a cold boot, so tests share a server, and a sandbox, wherever they can."""
+
+from contextlib import ExitStack
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Server  # noqa: E402
+
+LOG_LINES_SHOWN = 60
+
+
+@pytest.fixture(scope="session")
+def server():
+    """Shared by all tests: do not stop it, and expect other sandboxes in its lists."""
+    with Server() as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def api(server):
+    return server.api
+
+
+@pytest.fixture(scope="module")
+def sandbox(server):
+    """Shared by the tests of one file: leave it usable."""
+    with server.create() as shared:
+        yield shared
+
+
+@pytest.fixture
+def new_sandbox(server):
+    """Creates sandboxes on the shared server, from the fields of a create request, for one test."""
+    with ExitStack() as made:
+        yield lambda **fields: made.enter_context(server.create(**fields))
+
+
+@pytest.fixture
+def fresh_sandbox(new_sandbox):
+    return new_sandbox()
+
+
+@pytest.fixture
+def new_server():
+    """Starts servers for one test, with settings such as pool_size=0."""
+    with ExitStack() as started:
+        yield lambda **settings: started.enter_context(Server(**settings))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed:
+        for server in Server.unclosed:
+            tail = server.log().splitlines()[-LOG_LINES_SHOWN:]
+            report.sections.append((f"The log of the server at {server.url}", "\n".join(tail)))
+    return report
