@@ -27,7 +27,7 @@ G_DEFINE_EXTENDED_ERROR(BerthError, berth_error)
 #define FORMAT_MESSAGE(name, format)                                                                         \
     va_list args;                                                                                            \
     va_start(args, format);                                                                                  \
-    g_autofree char *name = g_strdup_vprintf(format, args);                                                  \
+    g_autofree char *(name) = g_strdup_vprintf(format, args);                                                \
     va_end(args)
 
 bool fail(GError **error, BerthError code, const char *format, ...)
