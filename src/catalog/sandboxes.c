@@ -1,0 +1,308 @@
+#include "catalog/sandboxes.h"
+
+#include "base/crypto.h"
+#include "catalog/db.h"
+
+#include <string.h>
+
+#define FILTER_TERMS_MAX 64
+/* How far a condition's matches are counted, in the search for the rarest. */
+#define PROBE_ROWS "1000"
+
+#define SELECT_SANDBOX                                                                                       \
+    "SELECT s.id, org, s.created_us, name, state, failure, template_name, template_digest, vcpus,"           \
+    " memory_mib, disk_mib, idle_timeout_ms, idle_action, runtime, accelerated, node, machine, epoch,"       \
+    " updated_us, active_us, metadata, sealed_env"
+
+const char *const sandbox_state_names[] = {
+    "creating",  "running",   "pausing",   "paused", "resuming", "suspending",
+    "suspended", "restoring", "migrating", "failed", "deleting", NULL,
+};
+G_STATIC_ASSERT(G_N_ELEMENTS(sandbox_state_names) == SANDBOX_STATE_COUNT + 1);
+
+const char *const idle_action_names[] = { "suspend", "delete", NULL };
+
+SandboxRow *sandbox_row_copy(const SandboxRow *row)
+{
+    SandboxRow *copy = g_memdup2(row, sizeof *row);
+    copy->name = g_strdup(row->name);
+    copy->failure = g_strdup(row->failure);
+    copy->template_name = g_strdup(row->template_name);
+    copy->template_digest = g_strdup(row->template_digest);
+    copy->metadata = json_incref(row->metadata);
+    copy->sealed_env = row->sealed_env ? g_bytes_ref(row->sealed_env) : NULL;
+    copy->runtime = g_strdup(row->runtime);
+    copy->node = g_strdup(row->node);
+    return copy;
+}
+
+void sandbox_row_free(SandboxRow *row)
+{
+    g_free(row->name);
+    g_free(row->failure);
+    g_free(row->template_name);
+    g_free(row->template_digest);
+    json_decref(row->metadata);
+    g_bytes_unref(row->sealed_env);
+    g_free(row->runtime);
+    g_free(row->node);
+    g_free(row);
+}
+
+static void *read_sandbox(DbRow *in)
+{
+    SandboxRow *row = g_new0(SandboxRow, 1);
+    row->id = db_read_uuid(in);
+    row->org = db_read_uuid(in);
+    row->created_us = db_read_int(in);
+    row->name = db_read_text(in);
+    row->state = db_read_name(in, sandbox_state_names);
+    row->failure = db_read_text(in);
+    row->template_name = db_read_text(in);
+    row->template_digest = db_read_text(in);
+    row->resources.vcpus = (uint32_t)db_read_int(in);
+    row->resources.memory_mib = (uint32_t)db_read_int(in);
+    row->resources.disk_mib = (uint32_t)db_read_int(in);
+    row->idle_timeout_ms = db_read_int(in);
+    row->idle_action = db_read_name(in, idle_action_names);
+    row->runtime = db_read_text(in);
+    row->accelerated = db_read_int(in);
+    row->node = db_read_text(in);
+    row->machine = db_read_uuid(in);
+    row->epoch = db_read_int(in);
+    row->updated_us = db_read_int(in);
+    row->active_us = db_read_int(in);
+    row->metadata = db_read_json(in);
+    row->sealed_env = db_read_bytes(in);
+    return row;
+}
+
+static const DbRowType sandbox_type = { "sandbox", read_sandbox, (GDestroyNotify)sandbox_row_free };
+
+/* What the index holds for one entry of metadata. A digest has one size however long the value is. */
+static Digest metadata_term(const Uuid *org, const char *key, const json_t *value)
+{
+    g_autoptr(GString) text = g_string_new_len((const char *)org->bytes, sizeof org->bytes);
+    g_string_append_len(text, key, (gssize)strlen(key) + 1);
+    if (json_is_string(value))
+        g_string_append_len(text, json_string_value(value), (gssize)json_string_length(value));
+    else if (json_is_integer(value))
+        g_string_append_printf(text, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    else
+        g_string_append(text, json_is_true(value) ? "true" : "false");
+    return crypto_sha256(text->str, text->len);
+}
+
+static bool index_metadata(Txn *txn, const SandboxRow *row, GError **error)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach(row->metadata, key, value)
+    {
+        Digest term = metadata_term(&row->org, key, value);
+        if (!db_exec(txn, "INSERT INTO sandbox_metadata (id, term, created_us) VALUES ($1, $2, $3)",
+                     DB_ARGS(db_uuid(&row->id), db_blob(&term, sizeof term), db_int(row->created_us)), error))
+            return false;
+    }
+    return true;
+}
+
+static char *metadata_text(const SandboxRow *row)
+{
+    return row->metadata ? json_dumps(row->metadata, JSON_COMPACT) : g_strdup("{}");
+}
+
+/* $1 to $17 of both the insert and the update. */
+#define CHANGING_VALUES(row)                                                                                 \
+    db_uuid(&(row)->id), db_text((row)->name), db_text(sandbox_state_names[(row)->state]),                   \
+        db_text((row)->failure), db_text((row)->template_digest), db_int((row)->resources.vcpus),            \
+        db_int((row)->resources.memory_mib), db_int((row)->resources.disk_mib),                              \
+        db_int((row)->idle_timeout_ms), db_text(idle_action_names[(row)->idle_action]),                      \
+        db_text((row)->runtime), db_int((row)->accelerated), db_text((row)->node), db_uuid(&(row)->machine), \
+        db_int((row)->epoch), db_int((row)->updated_us), db_int((row)->active_us)
+
+bool sandbox_row_insert(Txn *txn, const SandboxRow *row, GError **error)
+{
+    g_autofree char *metadata = metadata_text(row);
+    return db_exec(txn,
+                   "INSERT INTO sandboxes (id, name, state, failure, template_digest, vcpus, memory_mib,"
+                   " disk_mib, idle_timeout_ms, idle_action, runtime, accelerated, node, machine, epoch,"
+                   " updated_us, active_us, org, created_us, template_name, metadata, sealed_env)"
+                   " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17,"
+                   " $18, $19, $20, $21, $22)",
+                   DB_ARGS(CHANGING_VALUES(row), db_uuid(&row->org), db_int(row->created_us),
+                           db_text(row->template_name), db_text(metadata), db_bytes(row->sealed_env)),
+                   error) &&
+           index_metadata(txn, row, error);
+}
+
+static bool update(Txn *txn, const Uuid *id, const char *sql, DbArgs args, GError **error)
+{
+    int64_t changed = db_change(txn, sql, args, error);
+    if (changed == 0)
+        fail(error, BERTH_ERROR_NOT_FOUND, "sandbox %s does not exist", id_format(ID_SANDBOX, id).text);
+    return changed > 0;
+}
+
+bool sandbox_row_update(Txn *txn, const SandboxRow *row, GError **error)
+{
+    return update(
+        txn, &row->id,
+        "UPDATE sandboxes SET name = $2, state = $3, failure = $4, template_digest = $5, vcpus = $6,"
+        " memory_mib = $7, disk_mib = $8, idle_timeout_ms = $9, idle_action = $10, runtime = $11,"
+        " accelerated = $12, node = $13, machine = $14, epoch = $15, updated_us = $16,"
+        " active_us = $17 WHERE id = $1",
+        DB_ARGS(CHANGING_VALUES(row)), error);
+}
+
+bool sandbox_row_update_metadata(Txn *txn, const SandboxRow *row, GError **error)
+{
+    g_autofree char *metadata = metadata_text(row);
+    return update(txn, &row->id, "UPDATE sandboxes SET metadata = $2 WHERE id = $1",
+                  DB_ARGS(db_uuid(&row->id), db_text(metadata)), error) &&
+           db_exec(txn, "DELETE FROM sandbox_metadata WHERE id = $1", DB_ARGS(db_uuid(&row->id)), error) &&
+           index_metadata(txn, row, error);
+}
+
+bool sandbox_row_delete(Txn *txn, const Uuid *id, GError **error)
+{
+    return db_exec(txn, "DELETE FROM sandboxes WHERE id = $1", DB_ARGS(db_uuid(id)), error);
+}
+
+SandboxRow *sandbox_row_get(Txn *txn, const Uuid *org, const Uuid *id, GError **error)
+{
+    IdText name = id_format(ID_SANDBOX, id);
+    return db_get(txn, &sandbox_type, name.text,
+                  SELECT_SANDBOX " FROM sandboxes s WHERE id = $1 AND org = $2",
+                  DB_ARGS(db_uuid(id), db_uuid(org)), error);
+}
+
+GPtrArray *sandbox_rows_on_node(Txn *txn, const char *node, GError **error)
+{
+    return db_list(txn, &sandbox_type, SELECT_SANDBOX " FROM sandboxes s WHERE node = $1",
+                   DB_ARGS(db_text(node)), error);
+}
+
+/* A list walks one index, which is already in the list's order, until the page is full, and tests the other
+ * conditions on each row. It takes the index of the rarest condition: the database's planner has no
+ * statistics that could tell which that is. */
+typedef struct {
+    const Uuid *org;
+    ListPosition after;
+    size_t limit;
+    const char *state; /* or NULL */
+    Digest terms[FILTER_TERMS_MAX];
+    size_t term_count;
+} Search;
+
+/* Gives the term to walk, or NULL to walk the sandboxes themselves. */
+static bool choose_index(Txn *txn, const Search *search, const Digest **rarest, GError **error)
+{
+    *rarest = search->term_count > 0 ? &search->terms[0] : NULL;
+    if (search->term_count + (search->state != NULL) < 2)
+        return true;
+
+    int64_t fewest = INT64_MAX, count;
+    for (size_t i = 0; i < search->term_count; i++) {
+        if (!db_get_int(txn,
+                        "SELECT count(*) FROM (SELECT 1 FROM sandbox_metadata WHERE term = $1"
+                        " LIMIT " PROBE_ROWS ") probe",
+                        DB_ARGS(db_blob(&search->terms[i], sizeof(Digest))), &count, error))
+            return false;
+        if (count < fewest) {
+            fewest = count;
+            *rarest = &search->terms[i];
+        }
+    }
+    if (!search->state)
+        return true;
+    if (!db_get_int(txn,
+                    "SELECT count(*) FROM (SELECT 1 FROM sandboxes WHERE org = $1 AND state = $2"
+                    " LIMIT " PROBE_ROWS ") probe",
+                    DB_ARGS(db_uuid(search->org), db_text(search->state)), &count, error))
+        return false;
+    if (count < fewest)
+        *rarest = NULL;
+    return true;
+}
+
+static GPtrArray *run_search(Txn *txn, const Search *search, GError **error)
+{
+    const Digest *walked;
+    if (!choose_index(txn, search, &walked, error))
+        return NULL;
+
+    DbValue values[5 + FILTER_TERMS_MAX] = { db_uuid(search->org), db_int(search->after.created_us),
+                                             db_uuid(&search->after.id), db_int((int64_t)search->limit) };
+    size_t count = 4;
+    /* SQLite keeps the tables of a CROSS JOIN in the order given. */
+    g_autoptr(GString) sql = g_string_new(
+        walked ? SELECT_SANDBOX " FROM sandbox_metadata m CROSS JOIN sandboxes s WHERE s.id = m.id AND"
+               : SELECT_SANDBOX " FROM sandboxes s WHERE");
+    const char *table = walked ? "m" : "s";
+    g_string_append_printf(sql, " org = $1 AND (%s.created_us, %s.id) < ($2, $3)", table, table);
+    if (search->state) {
+        values[count++] = db_text(search->state);
+        g_string_append_printf(sql, " AND state = $%zu", count);
+    }
+    if (walked) {
+        values[count++] = db_blob(walked, sizeof *walked);
+        g_string_append_printf(sql, " AND m.term = $%zu", count);
+    }
+    for (const Digest *term = search->terms; term < search->terms + search->term_count; term++) {
+        if (term == walked)
+            continue;
+        values[count++] = db_blob(term, sizeof *term);
+        g_string_append_printf(
+            sql, " AND EXISTS (SELECT 1 FROM sandbox_metadata o WHERE o.id = %s.id AND o.term = $%zu)", table,
+            count);
+    }
+    g_string_append_printf(sql, " ORDER BY %s.created_us DESC, %s.id DESC LIMIT $4", table, table);
+    return db_list(txn, &sandbox_type, sql->str, (DbArgs){ values, count }, error);
+}
+
+static int newest_first(const void *a, const void *b)
+{
+    const SandboxRow *x = *(SandboxRow *const *)a, *y = *(SandboxRow *const *)b;
+    if (x->created_us != y->created_us)
+        return x->created_us > y->created_us ? -1 : 1;
+    return memcmp(&y->id, &x->id, sizeof x->id);
+}
+
+/* Each state has its own run in the index, so they are searched one by one and merged. */
+static GPtrArray *search_states(Txn *txn, Search *search, uint32_t states, GError **error)
+{
+    g_autoptr(GPtrArray) rows = g_ptr_array_new_with_free_func(sandbox_type.free);
+    for (int state = 0; state < SANDBOX_STATE_COUNT; state++) {
+        if (!(states & 1U << state))
+            continue;
+        search->state = sandbox_state_names[state];
+        GPtrArray *more = run_search(txn, search, error);
+        if (!more)
+            return NULL;
+        g_ptr_array_extend_and_steal(rows, more);
+        g_ptr_array_sort(rows, newest_first);
+        g_ptr_array_set_size(rows, (int)MIN(rows->len, search->limit));
+    }
+    return g_steal_pointer(&rows);
+}
+
+GPtrArray *sandbox_rows_list(Txn *txn, const Uuid *org, const SandboxFilter *filter, GError **error)
+{
+    if (json_object_size(filter->metadata) > FILTER_TERMS_MAX)
+        return fail_null(error, BERTH_ERROR_INVALID, "a list can be filtered by at most %d metadata keys",
+                         FILTER_TERMS_MAX);
+    Search search = {
+        .org = org,
+        .after = filter->after ? *filter->after : (ListPosition){ .created_us = INT64_MAX },
+        .limit = filter->limit,
+    };
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)filter->metadata, key, value)
+    {
+        search.terms[search.term_count++] = metadata_term(org, key, value);
+    }
+    return filter->states ? search_states(txn, &search, filter->states, error)
+                          : run_search(txn, &search, error);
+}

@@ -1,0 +1,133 @@
+/* The schema, as the migrations that build it. Its version is the number of them that have run. Never change
+ * one that has been released: add another. */
+#include "catalog/driver.h"
+
+#include <inttypes.h>
+
+static const char *const first_tables[] = {
+    "CREATE TABLE organizations ("
+    "  id BYTEA NOT NULL PRIMARY KEY,"
+    "  name TEXT NOT NULL UNIQUE,"
+    "  wrapped_key BYTEA NOT NULL,"
+    "  idempotency_bytes BIGINT NOT NULL DEFAULT 0,"
+    "  created_us BIGINT NOT NULL)",
+
+    "CREATE TABLE api_keys ("
+    "  id BYTEA NOT NULL PRIMARY KEY,"
+    "  org BYTEA NOT NULL REFERENCES organizations (id),"
+    "  hash BYTEA NOT NULL UNIQUE,"
+    "  role TEXT NOT NULL,"
+    "  created_us BIGINT NOT NULL)",
+
+    "CREATE TABLE sandboxes ("
+    "  id BYTEA NOT NULL PRIMARY KEY,"
+    "  org BYTEA NOT NULL REFERENCES organizations (id),"
+    "  created_us BIGINT NOT NULL,"
+    "  name TEXT,"
+    "  state TEXT NOT NULL,"
+    "  failure TEXT,"
+    "  template_name TEXT NOT NULL,"
+    "  template_digest TEXT,"
+    "  vcpus BIGINT NOT NULL,"
+    "  memory_mib BIGINT NOT NULL,"
+    "  disk_mib BIGINT NOT NULL,"
+    "  idle_timeout_ms BIGINT NOT NULL,"
+    "  idle_action TEXT NOT NULL,"
+    "  runtime TEXT,"
+    "  accelerated BIGINT NOT NULL,"
+    "  node TEXT,"
+    "  machine BYTEA NOT NULL,"
+    "  epoch BIGINT NOT NULL,"
+    "  updated_us BIGINT NOT NULL,"
+    "  active_us BIGINT NOT NULL,"
+    "  metadata TEXT NOT NULL,"
+    "  sealed_env BYTEA)",
+    "CREATE INDEX sandboxes_by_age ON sandboxes (org, created_us, id)",
+    "CREATE INDEX sandboxes_by_state ON sandboxes (org, state, created_us, id)",
+    "CREATE INDEX sandboxes_by_node ON sandboxes (node)",
+
+    "CREATE TABLE sandbox_metadata ("
+    "  id BYTEA NOT NULL REFERENCES sandboxes (id) ON DELETE CASCADE,"
+    "  term BYTEA NOT NULL,"
+    "  created_us BIGINT NOT NULL,"
+    "  PRIMARY KEY (id, term))",
+    "CREATE INDEX sandbox_metadata_by_term ON sandbox_metadata (term, created_us, id)",
+
+    "CREATE TABLE operations ("
+    "  id BYTEA NOT NULL PRIMARY KEY,"
+    "  org BYTEA NOT NULL REFERENCES organizations (id),"
+    "  sandbox BYTEA NOT NULL,"
+    "  kind TEXT NOT NULL,"
+    "  created_us BIGINT NOT NULL,"
+    "  state TEXT NOT NULL,"
+    "  node TEXT,"
+    "  error_code TEXT NOT NULL,"
+    "  error_field TEXT,"
+    "  error_message TEXT,"
+    "  result TEXT,"
+    "  updated_us BIGINT NOT NULL,"
+    "  started_us BIGINT NOT NULL,"
+    "  completed_us BIGINT NOT NULL)",
+    "CREATE INDEX operations_by_completion ON operations (completed_us)",
+
+    "CREATE TABLE idempotency_keys ("
+    "  org BYTEA NOT NULL REFERENCES organizations (id),"
+    "  key_hash BYTEA NOT NULL,"
+    "  expires_us BIGINT NOT NULL,"
+    "  sealed BYTEA NOT NULL,"
+    "  PRIMARY KEY (org, key_hash))",
+    "CREATE INDEX idempotency_keys_by_expiry ON idempotency_keys (expires_us)",
+
+    "CREATE TABLE command_sessions ("
+    "  id BYTEA NOT NULL PRIMARY KEY,"
+    "  org BYTEA NOT NULL REFERENCES organizations (id),"
+    "  sandbox BYTEA NOT NULL REFERENCES sandboxes (id) ON DELETE CASCADE,"
+    "  token_hash BYTEA NOT NULL,"
+    "  state TEXT NOT NULL,"
+    "  sealed_spec BYTEA,"
+    "  created_us BIGINT NOT NULL,"
+    "  updated_us BIGINT NOT NULL,"
+    "  expires_us BIGINT NOT NULL)",
+    "CREATE INDEX command_sessions_by_sandbox ON command_sessions (sandbox, state)",
+    "CREATE INDEX command_sessions_by_expiry ON command_sessions (expires_us)",
+    NULL,
+};
+
+static const char *const *const migrations[] = {
+    first_tables,
+};
+
+static bool apply(Txn *txn, int64_t version, GError **error)
+{
+    for (const char *const *sql = migrations[version - 1]; *sql; sql++)
+        if (!db_exec(txn, *sql, DB_NO_ARGS, error))
+            return fail_prefix(error, "cannot migrate to schema version %" PRId64, version);
+    return db_exec(txn, "INSERT INTO migrations (version, applied_us) VALUES ($1, $2)",
+                   DB_ARGS(db_int(version), db_int(clock_wall_us())), error);
+}
+
+bool schema_migrate(Catalog *catalog, GError **error)
+{
+    /* When there is nothing to migrate this writes nothing, so that a server starts on a full disk. */
+    g_autoptr(Txn) txn = txn_begin(catalog, ctx_background(), TXN_WRITE, error);
+    int64_t version, latest = G_N_ELEMENTS(migrations);
+    if (!txn ||
+        !db_exec(
+            txn,
+            "CREATE TABLE IF NOT EXISTS migrations (version BIGINT NOT NULL PRIMARY KEY CHECK (version > 0),"
+            " applied_us BIGINT NOT NULL)",
+            DB_NO_ARGS, error) ||
+        !db_get_int(txn, "SELECT coalesce(max(version), 0) FROM migrations", DB_NO_ARGS, &version, error))
+        return false;
+    if (version > latest)
+        return fail(error, BERTH_ERROR_UNSUPPORTED,
+                    "a newer Berth wrote this catalog: its schema is version %" PRId64
+                    ", and Berth " BERTH_VERSION " knows up to %" PRId64
+                    ". Upgrade Berth, or use another data directory",
+                    version, latest);
+
+    while (version < latest)
+        if (!apply(txn, ++version, error))
+            return false;
+    return txn_commit(txn, error);
+}
