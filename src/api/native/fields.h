@@ -10,6 +10,9 @@
 
 #include <stdint.h>
 
+/* A client's own key is cut to this in an error. */
+#define FIELD_KEY_SHOWN_BYTES 64
+
 /* The field if it is there, even as null; otherwise NULL. */
 json_t *field_find(const json_t *body, const char *path);
 /* Fails with WRONG_SHAPE if the field is absent or null. */
@@ -30,6 +33,7 @@ bool field_choice(const json_t *body, const char *path, const char *const *names
 bool field_duration(const json_t *body, const char *path, int64_t *duration_ms, GError **error);
 
 bool field_object(const json_t *body, const char *path, json_t **object, GError **error);
+bool field_array(const json_t *body, const char *path, json_t **array, GError **error);
 /* An object whose values are strings without NULs. */
 bool field_string_map(const json_t *body, const char *path, json_t **object, GError **error);
 /* An array of strings without NULs, as a vector that ends with NULL. Free the vector alone, with g_free(). */
@@ -40,3 +44,5 @@ bool value_check_string(const json_t *value, const char *path, GError **error);
 bool value_choose(const char *text, const char *path, const char *const *names, int *index, GError **error);
 /* Fails with WRONG_SHAPE: "`path` must be `wanted`, not an array". */
 bool value_fail_type(const json_t *value, const char *path, const char *wanted, GError **error);
+/* "path.key", for a key that the client chose. */
+char *value_member_path(const char *path, const char *key);

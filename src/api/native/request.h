@@ -6,6 +6,7 @@
 #include "core/core.h"
 #include "http/exchange.h"
 
+#define JSON_CONTENT_TYPE "application/json"
 #define REQUEST_ID_MAX_BYTES 128
 
 typedef struct {
@@ -34,6 +35,8 @@ typedef struct {
 /* Sends the response, and records it for an Idempotency-Key. Takes `body`. Returns true, for the handler to
  * return: if the client has left, there is nobody to tell. */
 bool request_reply(Request *request, int status, json_t *body);
+/* Sends JSON that is already text, and records nothing. */
+bool request_send(Request *request, int status, const char *json, size_t size);
 /* For a handler that is about to stream what it has made: a retry with the same Idempotency-Key gets this
  * in place of the stream. From here on `request->ctx` ends when the client leaves. */
 void request_record(Request *request, int status, const json_t *body);

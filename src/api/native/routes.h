@@ -11,7 +11,7 @@
 typedef bool RouteHandler(Request *request, GError **error);
 
 typedef enum {
-    /* Needs no API key; the handler checks `request->bearer` itself. Errors have the sessions' shape. */
+    /* Needs no API key; the handler checks `request->bearer` itself. */
     ROUTE_ATTACH_TOKEN = 1 << 0,
     /* The handler reads the body itself, so Idempotency-Key does not apply. */
     ROUTE_RAW_BODY = 1 << 1,
@@ -20,6 +20,8 @@ typedef enum {
     /* Any error means that nothing was done, so a retry with the same Idempotency-Key may run. Without this,
      * only a 4xx error is taken to mean that. */
     ROUTE_FAILS_CLEANLY = 1 << 3,
+    /* Needs no credential. */
+    ROUTE_PUBLIC = 1 << 4,
 } RouteFlags;
 
 typedef struct {
@@ -31,4 +33,5 @@ typedef struct {
 } Route;
 
 /* Each ends with an empty row. */
+extern const Route service_routes[]; /* outside /v1 */
 extern const Route sandbox_routes[];

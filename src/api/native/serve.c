@@ -1,0 +1,146 @@
+#include "api/native/serve.h"
+
+#include "api/native/body.h"
+#include "api/native/errors.h"
+#include "core/idempotency.h"
+#include "core/orgs.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const char *find_bearer(const HttpExchange *http)
+{
+    static const char scheme[] = "Bearer ";
+    const char *value = http_exchange_header(http, "Authorization");
+    if (!value || g_ascii_strncasecmp(value, scheme, strlen(scheme)) != 0)
+        return NULL;
+    value += strlen(scheme);
+    return value + strspn(value, " ");
+}
+
+static bool authenticate(Request *request, const Route *route, GError **error)
+{
+    request->bearer = find_bearer(request->http);
+    if (route->flags & (ROUTE_PUBLIC | ROUTE_ATTACH_TOKEN))
+        return true;
+    if (!request->bearer)
+        return fail(error, BERTH_ERROR_UNAUTHORIZED,
+                    "send an API key as \"Authorization: Bearer KEY\"; `berth env` prints the first one");
+    return orgs_authenticate(request->core, request->ctx, request->bearer, &request->caller, error);
+}
+
+static bool read_id(const HttpMatch *match, const char *name, const char *prefix, Uuid *id, GError **error)
+{
+    const char *text = http_match_param(match, name);
+    g_autoptr(GError) cause = NULL;
+    if (text && !id_parse(prefix, text, id, &cause))
+        return fail_field(error, BERTH_ERROR_INVALID, name, "%s", cause->message);
+    return true;
+}
+
+static bool read_ids(Request *request, const HttpMatch *match, GError **error)
+{
+    return read_id(match, "sandbox_id", ID_SANDBOX, &request->sandbox, error) &&
+           read_id(match, "operation_id", ID_OPERATION, &request->operation, error) &&
+           read_id(match, "process_id", ID_PROCESS, &request->process, error) &&
+           read_id(match, "session_id", ID_PROCESS, &request->process, error);
+}
+
+static bool takes_json(const Route *route)
+{
+    static const char *const methods[] = { "POST", "PUT", "PATCH", NULL };
+    return !(route->flags & ROUTE_RAW_BODY) && g_strv_contains(methods, route->method);
+}
+
+static GBytes *receive_body(Request *request, size_t max_bytes, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    GBytes *bytes = http_exchange_read_all(request->http, request->ctx, max_bytes, &cause);
+    if (bytes)
+        return bytes;
+
+    BerthError code = error_code(cause);
+    if (code == BERTH_ERROR_TIMEOUT) {
+        request->error_status = 408;
+        code = BERTH_ERROR_INVALID;
+    }
+    fail_field(error, code, "body", "%s", cause->message);
+    return NULL;
+}
+
+static json_t *read_body(Request *request, const Route *route, GError **error)
+{
+    g_autoptr(GBytes) bytes = receive_body(request, route->body_max_bytes ?: BODY_DEFAULT_MAX_BYTES, error);
+    if (!bytes)
+        return NULL;
+    if (g_bytes_get_size(bytes) == 0)
+        return json_object();
+
+    if (!http_headers_lists(http_exchange_request(request->http)->headers, "Content-Type",
+                            JSON_CONTENT_TYPE)) {
+        fail_field(error, BERTH_ERROR_WRONG_TYPE, "Content-Type",
+                   "the body must be JSON, sent with \"Content-Type: " JSON_CONTENT_TYPE "\"");
+        return NULL;
+    }
+    return body_parse(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), error);
+}
+
+/* A retry may spell the prefix differently, and order or space its JSON differently. */
+static Digest request_digest(const Route *route, const char *target, json_t *body)
+{
+    g_autoptr(json_t) whole = json_pack("[s, s, O?]", route->method, target, body);
+    char *text = json_dumps(whole, JSON_COMPACT | JSON_SORT_KEYS);
+    g_assert(text);
+    Digest digest = crypto_sha256(text, strlen(text));
+    free(text);
+    return digest;
+}
+
+static bool handle_once(Request *request, const Route *route, const char *target, const char *key,
+                        GError **error)
+{
+    Digest digest = request_digest(route, target, request->body);
+    g_autoptr(IdempotentCall) call =
+        idempotent_call_begin(request->core, request->ctx, &request->caller, key, &digest, error);
+    if (!call)
+        return false;
+
+    const IdempotentResult *first = idempotent_call_replay(call);
+    if (first) {
+        http_headers_add(http_exchange_response_headers(request->http), "Idempotent-Replayed", "true");
+        return request_send(request, (int)first->status, g_bytes_get_data(first->body, NULL),
+                            g_bytes_get_size(first->body));
+    }
+
+    request->unrecorded = call;
+    request->ctx = http_exchange_server_ctx(request->http);
+    bool handled = route->handle(request, error);
+    bool did_nothing =
+        !handled && ((route->flags & ROUTE_FAILS_CLEANLY) || error_wording(*error)->status < 500);
+    if (g_steal_pointer(&request->unrecorded) && did_nothing)
+        idempotent_call_release(call);
+    return handled;
+}
+
+static const char *find_idempotency_key(const Request *request, const Route *route)
+{
+    if (g_str_equal(route->method, "GET") ||
+        (route->flags & (ROUTE_READ_ONLY | ROUTE_RAW_BODY | ROUTE_ATTACH_TOKEN | ROUTE_PUBLIC)))
+        return NULL;
+    return http_exchange_header(request->http, "Idempotency-Key");
+}
+
+bool route_serve(Request *request, const HttpMatch *match, const char *target, GError **error)
+{
+    const Route *route = match->target;
+    if (!authenticate(request, route, error) || !read_ids(request, match, error))
+        return false;
+
+    g_autoptr(json_t) body = NULL;
+    if (takes_json(route) && !(body = read_body(request, route, error)))
+        return false;
+    request->body = body;
+
+    const char *key = find_idempotency_key(request, route);
+    return key ? handle_once(request, route, target, key, error) : route->handle(request, error);
+}
