@@ -5,6 +5,7 @@ catalog_sources = files(
   'operations.c',
   'sandboxes.c',
   'schema.c',
+  'sessions.c',
   'sqlite.c',
 )
 

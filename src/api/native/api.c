@@ -11,7 +11,7 @@
 static const char *const prefixes[] = { "/v1/", "/api/v1/" };
 
 static const Route *const versioned_tables[] = {
-    sandbox_routes,
+    sandbox_routes, command_routes, attach_routes, process_routes, file_routes,
 };
 
 struct NativeApi {

@@ -19,3 +19,8 @@ static inline json_t *duration_json(int64_t duration_ms)
 {
     return duration_ms ? json_string(duration_format(duration_ms).text) : json_null();
 }
+
+static inline json_t *ok_json(void)
+{
+    return json_pack("{sb}", "ok", true);
+}
