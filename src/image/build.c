@@ -4,6 +4,7 @@
 #include "base/embed.h"
 #include "base/fs.h"
 #include "base/io.h"
+#include "base/log.h"
 #include "base/spawn.h"
 #include "base/text.h"
 #include "image/build_log.h"
@@ -89,11 +90,12 @@ bool image_build_check(const Ctx *ctx, GError **error)
         return true;
     if (!ctx_check(ctx, error))
         return false;
-    return fail(error, BERTH_ERROR_PRECONDITION, "building the images needs %s (%s)",
-                geteuid() == 0 ? "mount and PID namespaces; give this container CAP_SYS_ADMIN"
-                               : "user namespaces, and 65536 ids for this user in /etc/subuid and "
-                                 "/etc/subgid; scripts/quickstart sets up both",
-                refused->message);
+    return fail(error, BERTH_ERROR_PRECONDITION, "cannot create namespaces to build the images in (%s); %s",
+                refused->message,
+                geteuid() == 0
+                    ? "a container needs CAP_SYS_ADMIN for that"
+                    : "run scripts/quickstart, or allow user namespaces and give this user 65536 ids "
+                      "in /etc/subuid and /etc/subgid");
 }
 
 bool image_build_remove(const char *work_dir, GError **error)
@@ -145,13 +147,16 @@ typedef struct {
     size_t line_length;
     char tail[TAIL_LINES][LINE_MAX_BYTES]; /* a ring */
     size_t line_count;
+    char first_error[LINE_MAX_BYTES]; /* of apt or mmdebstrap; those after it only say that a step failed */
 } Watcher;
 
 static void watcher_end_line(Watcher *watcher)
 {
     watcher->line[watcher->line_length] = '\0';
     watcher->line_length = 0;
-    g_autofree char *line = text_printable(watcher->line);
+    const char *line = watcher->line;
+    if (!*watcher->first_error && g_str_has_prefix(line, "E: "))
+        g_strlcpy(watcher->first_error, line + strlen("E: "), LINE_MAX_BYTES);
     g_strlcpy(watcher->tail[watcher->line_count++ % TAIL_LINES], line, LINE_MAX_BYTES);
     g_autofree char *message = build_log_read(&watcher->log, line);
     if (message)
@@ -177,12 +182,15 @@ static bool watcher_follow(Watcher *watcher, const Ctx *ctx, int from_fd, int lo
 
 static bool fail_with_tail(const Watcher *watcher, const char *log_path, GError **error)
 {
-    g_autoptr(GString) tail = g_string_new(NULL);
-    for (size_t i = watcher->line_count - MIN(watcher->line_count, TAIL_LINES); i < watcher->line_count; i++)
-        g_string_append_printf(tail, "\n    %s", watcher->tail[i % TAIL_LINES]);
-    g_autofree char *valid = g_utf8_make_valid(tail->str, -1);
-    return fail(error, BERTH_ERROR_INTERNAL, "cannot build the images; the log, %s, ends with:%s", log_path,
-                valid);
+    const char *last = "no output";
+    for (size_t i = watcher->line_count - MIN(watcher->line_count, TAIL_LINES); i < watcher->line_count;
+         i++) {
+        last = watcher->tail[i % TAIL_LINES];
+        log_error("image build: %s", last);
+    }
+    g_autofree char *reason = text_printable(*watcher->first_error ? watcher->first_error : last);
+    return fail(error, BERTH_ERROR_INTERNAL, "cannot build the images: %s; the whole log is %s", reason,
+                log_path);
 }
 
 /* Starts the script, and returns the pipe that it writes to. */

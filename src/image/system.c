@@ -47,9 +47,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Cache, cache_clear)
 /* Both settings become words of a sources.list, and the suite an argument too. */
 static bool check_settings(const Cache *cache, GError **error)
 {
-    if (!g_regex_match_simple("^[a-z][a-z0-9-]*\\z", cache->suite, 0, 0))
+    if (!g_regex_match_simple("^[a-z][a-z0-9-]*\\z", cache->suite, G_REGEX_RAW, 0))
         return fail(error, BERTH_ERROR_INVALID, "[image] suite must name a Debian release, such as bookworm");
-    if (cache->mirror && !g_regex_match_simple("^(https?|copy)://[!-~]+\\z", cache->mirror, 0, 0))
+    if (cache->mirror && !g_regex_match_simple("^(https?|copy)://[!-~]+\\z", cache->mirror, G_REGEX_RAW, 0))
         return fail(error, BERTH_ERROR_INVALID, "[image] mirror must be an http://, https:// or copy:// URL");
     return true;
 }

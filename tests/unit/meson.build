@@ -1,6 +1,7 @@
 # Each entry builds test_NAME.c against the layer that it tests.
 unit_tests = {
   'base': base_dep,
+  'image': image_dep,
 }
 
 foreach name, layer : unit_tests
