@@ -1,7 +1,32 @@
+# These need no guest, so the unit tests build them too.
+guest_logic_sources = files('budget.c', 'environment.c', 'journal.c', 'passwd.c', 'paths.c', 'util.c')
+guest_logic_dep = declare_dependency(
+  sources: [guest_logic_sources, wire_shared_sources],
+  include_directories: [src_include, include_directories('..')],
+  dependencies: glib)
+
 # The agent runs on whatever root a template brings, so it is static. A fixed address also lets an emulator
 # keep the code that it has translated.
-guest_agent = executable('berth-guest', wire_shared_sources,
+guest_agent = executable('berth-guest', wire_shared_sources, guest_logic_sources,
+  'account.c',
+  'cgroup.c',
+  'commands.c',
+  'connection.c',
+  'files.c',
+  'identity.c',
+  'launch.c',
+  'machine.c',
   'main.c',
+  'modules.c',
+  'mounts.c',
+  'network.c',
+  'process.c',
+  'registry.c',
+  'server.c',
+  'streams.c',
+  'tree.c',
+  'upload.c',
+  'walk.c',
   include_directories: src_include,
   dependencies: threads,
   pie: false,
