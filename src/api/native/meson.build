@@ -1,4 +1,4 @@
-native_api_deps = [http_dep, get_variable('core_dep', base_dep)]
+native_api_deps = [http_dep, core_dep]
 native_api_dep = declare_dependency(
   link_with: static_library('native_api',
     'api.c',

@@ -55,8 +55,8 @@ bool page_read(const Request *request, Page *page, GError **error)
     if (!request_query_int(request, "limit", 1, PAGE_LIMIT_MAX, &limit, error))
         return false;
 
-    const char *cursor = request_query(request, "cursor");
-    *page = (Page){ .limit = (size_t)limit, .resumes = cursor && *cursor };
+    const char *cursor = request_query(request, "cursor") ?: "";
+    *page = (Page){ .limit = (size_t)limit, .resumes = *cursor != '\0' };
     if (page->resumes && !cursor_parse(cursor, &page->after))
         return fail_field(error, BERTH_ERROR_INVALID, "cursor",
                           "\"%.64s\" is not a cursor; pass the next_cursor of the page before", cursor);

@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define IDEMPOTENCY_HEADER "Idempotency-Key"
+
 static const char *find_bearer(const HttpExchange *http)
 {
     static const char scheme[] = "Bearer ";
@@ -100,10 +102,13 @@ static bool handle_once(Request *request, const Route *route, const char *target
                         GError **error)
 {
     Digest digest = request_digest(route, target, request->body);
+    g_autoptr(GError) cause = NULL;
     g_autoptr(IdempotentCall) call =
-        idempotent_call_begin(request->core, request->ctx, &request->caller, key, &digest, error);
+        idempotent_call_begin(request->core, request->ctx, &request->caller, key, &digest, &cause);
+    if (error_is(cause, BERTH_ERROR_INVALID))
+        return fail_field(error, BERTH_ERROR_INVALID, IDEMPOTENCY_HEADER, "%s", cause->message);
     if (!call)
-        return false;
+        return fail_with(error, cause);
 
     const IdempotentResult *first = idempotent_call_replay(call);
     if (first) {
@@ -127,7 +132,7 @@ static const char *find_idempotency_key(const Request *request, const Route *rou
     if (g_str_equal(route->method, "GET") ||
         (route->flags & (ROUTE_READ_ONLY | ROUTE_RAW_BODY | ROUTE_ATTACH_TOKEN | ROUTE_PUBLIC)))
         return NULL;
-    return http_exchange_header(request->http, "Idempotency-Key");
+    return http_exchange_header(request->http, IDEMPOTENCY_HEADER);
 }
 
 bool route_serve(Request *request, const HttpMatch *match, const char *target, GError **error)
