@@ -42,6 +42,11 @@ static bool fail_member(GError **error, BerthError code, const char *name, const
     return fail(error, code, "the archive's member \"%s\" %s", shown, fault);
 }
 
+static bool belongs_in_tree(uint32_t mode)
+{
+    return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode);
+}
+
 /* The name without empty and "." parts, or "." for the root. `code` is for one that could leave the tree. */
 static char *tree_path(const char *name, BerthError code, GError **error)
 {
@@ -137,8 +142,8 @@ static bool describe(TarReader *reader, struct archive_entry *member, GError **e
         return false;
 
     uint32_t type = hard_link ? S_IFREG : archive_entry_filetype(member);
-    if (!S_ISREG(type) && !S_ISDIR(type) && !S_ISLNK(type) && !S_ISFIFO(type))
-        return fail_member(error, BERTH_ERROR_INVALID, name, "is a device, which cannot be unpacked");
+    if (!belongs_in_tree(type))
+        return fail_member(error, BERTH_ERROR_INVALID, name, "is a device or a FIFO; leave it out");
     reader->link_target = hard_link ? tree_path(hard_link, BERTH_ERROR_INVALID, error)
                                     : g_strdup(S_ISLNK(type) ? archive_entry_symlink(member) : "");
     if (hard_link && !reader->link_target)
@@ -252,7 +257,7 @@ bool tar_writer_add(TarWriter *writer, const GuestEntry *entry, GError **error)
     if (!check_contents_whole(writer, error))
         return false;
     uint32_t mode = entry->mode & MODE_BITS;
-    if (!S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode) && !S_ISFIFO(mode))
+    if (!belongs_in_tree(mode))
         return true;
     g_autofree char *path = tree_path(entry->path, BERTH_ERROR_PROTOCOL, error);
     if (!path)

@@ -29,7 +29,7 @@ TarWriter *tar_writer_new(const Ctx *ctx, ByteSink sink, GError **error);
 void tar_writer_free(TarWriter *writer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TarWriter, tar_writer_free)
 
-/* Fails with PROTOCOL for a name that tar_reader_next() would refuse. Sockets and devices are left out. */
+/* Fails with PROTOCOL for a name that tar_reader_next() would refuse. Special files are left out. */
 bool tar_writer_add(TarWriter *writer, const GuestEntry *entry, GError **error);
 /* Contents beyond the entry's size are dropped. If they fall short, the next call fails with CONFLICT. */
 bool tar_writer_write(TarWriter *writer, Slice contents, GError **error);

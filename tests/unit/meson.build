@@ -3,6 +3,7 @@ unit_tests = {
   'api_body': native_api_dep,
   'base': base_dep,
   'image': image_dep,
+  'tree_tar': core_dep,
 }
 
 foreach name, layer : unit_tests
