@@ -2,7 +2,9 @@ catalog_deps = [base_dep, dependency('sqlite3', version: '>= 3.35', include_type
 catalog_sources = files(
   'catalog.c',
   'db.c',
+  'idempotency_keys.c',
   'operations.c',
+  'organizations.c',
   'sandboxes.c',
   'schema.c',
   'sessions.c',

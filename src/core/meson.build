@@ -1,5 +1,6 @@
 core_deps = [
   catalog_dep,
+  store_dep,
   wire_dep,
   dependency('libarchive', include_type: 'system'),
 ]
@@ -7,8 +8,11 @@ core_sources = files(
   'command.c',
   'command_run.c',
   'command_session.c',
+  'config.c',
   'file_stream.c',
   'files.c',
+  'idempotency.c',
+  'orgs.c',
   'process.c',
   'process_input.c',
   'process_stream.c',

@@ -1,6 +1,7 @@
 /* Organizations, their API keys, and sealing under their data keys. */
 #pragma once
 
+#include "catalog/catalog.h"
 #include "core/core.h"
 
 /* In the data directory, with mode 0600: the first API key and a newline, for `berth env`. */
@@ -8,8 +9,12 @@
 
 typedef struct OrgKeys OrgKeys;
 
+/* Whether the catalog holds wrapped keys. If it does, the keyring must not make a new wrapping key. */
+bool orgs_exist(Catalog *catalog, bool *exist, GError **error);
+
 /* For core_open(), once the catalog and the keyring are open. At the first start it makes the system
- * organization, the default one and its first API key. */
+ * organization, whose id is nil, the default one and its first API key. Fails with CORRUPT if the keyring is
+ * not this catalog's. */
 OrgKeys *orgs_open(Core *core, GError **error);
 void orgs_close(OrgKeys *keys);
 

@@ -1,0 +1,325 @@
+#include "core/config.h"
+
+#include "base/clock.h"
+#include "base/lines.h"
+
+#include <inttypes.h>
+#include <stddef.h>
+#include <string.h>
+
+/* Longer than any setting's name. */
+#define NAME_MAX_BYTES 64
+#define TYPO_MAX_EDITS 2
+
+typedef enum {
+    KIND_TEXT,
+    KIND_PATH,
+    KIND_PROGRAM, /* a path, or a name to look up in PATH */
+    KIND_COUNT,
+    KIND_RATIO,
+    KIND_DURATION,
+    KIND_CHOICE,
+} Kind;
+
+typedef struct {
+    const char *name;
+    size_t offset;
+    Kind kind;
+    const char *fallback;
+    double least, most; /* in milliseconds for a duration */
+    const char *const *choices;
+} Setting;
+
+static const char *const log_levels[] = { "debug", "info", "warning", "error", NULL };
+static const char *const accel_choices[] = { "auto", "kvm", "emulated", NULL };
+
+#define FIELD(field) #field, offsetof(Config, field)
+
+static const Setting settings[] = {
+    { FIELD(server.data_dir), KIND_PATH },
+    { FIELD(server.listen), KIND_TEXT, "127.0.0.1:7700" },
+    { FIELD(server.tls_cert), KIND_PATH },
+    { FIELD(server.tls_key), KIND_PATH },
+    { FIELD(server.max_connections), KIND_COUNT, "8192", 1, 1 << 20 },
+    { "server.client_timeout", offsetof(Config, server.client_timeout_ms), KIND_DURATION, "30s", 100,
+      MS_PER_DAY },
+    { FIELD(server.log_level), KIND_CHOICE, "info", .choices = log_levels },
+    { FIELD(cache.dir), KIND_PATH },
+    { FIELD(image.mirror), KIND_TEXT },
+    { FIELD(image.suite), KIND_TEXT },
+    { FIELD(vmm.qemu), KIND_PROGRAM },
+    { FIELD(vmm.accel), KIND_CHOICE, "auto", .choices = accel_choices },
+    { FIELD(pool.size), KIND_COUNT, "2", 0, 4096 },
+    { FIELD(pool.max_size), KIND_COUNT, "8", 0, 4096 },
+    { FIELD(capacity.memory_mib), KIND_COUNT, "0", 0, 1 << 30 },
+    { FIELD(capacity.overcommit), KIND_RATIO, "4", 0.1, 100 },
+    { FIELD(capacity.max_disk_mib), KIND_COUNT, "1048576", 1, 1 << 23 },
+};
+
+#define SETTINGS_END (settings + G_N_ELEMENTS(settings))
+
+static void *field_of(Config *config, const Setting *setting)
+{
+    return (char *)config + setting->offset;
+}
+
+static bool holds_string(const Setting *setting)
+{
+    return setting->kind == KIND_TEXT || setting->kind == KIND_PATH || setting->kind == KIND_PROGRAM;
+}
+
+/* `directory` is what a relative path starts from; NULL is the working directory. */
+static char *parse_string(const Setting *setting, const char *text, const char *directory)
+{
+    if (setting->kind == KIND_TEXT || (setting->kind == KIND_PROGRAM && !strchr(text, '/')))
+        return g_strdup(text);
+    if (strcmp(text, "~") == 0 || g_str_has_prefix(text, "~/"))
+        return g_build_filename(g_get_home_dir(), text + 1, NULL);
+    return g_canonicalize_filename(text, directory);
+}
+
+static bool parse_count(const Setting *setting, const char *text, uint32_t *count, GError **error)
+{
+    guint64 number, least = (guint64)setting->least, most = (guint64)setting->most;
+    if (!g_ascii_string_to_unsigned(text, 10, least, most, &number, NULL))
+        return fail(error, BERTH_ERROR_INVALID, "expected a whole number from %" PRIu64 " to %" PRIu64, least,
+                    most);
+    *count = (uint32_t)number;
+    return true;
+}
+
+static bool parse_ratio(const Setting *setting, const char *text, double *ratio, GError **error)
+{
+    char *end;
+    double number = g_ascii_strtod(text, &end);
+    if (*end || !(number >= setting->least && number <= setting->most))
+        return fail(error, BERTH_ERROR_INVALID, "expected a number from %g to %g, such as 1.5",
+                    setting->least, setting->most);
+    *ratio = number;
+    return true;
+}
+
+static bool parse_duration(const Setting *setting, const char *text, int64_t *duration_ms, GError **error)
+{
+    int64_t parsed_ms, least_ms = (int64_t)setting->least, most_ms = (int64_t)setting->most;
+    if (!duration_parse(text, &parsed_ms, NULL) || parsed_ms < least_ms || parsed_ms > most_ms)
+        return fail(error, BERTH_ERROR_INVALID, "expected a number and one of s, m, h, d, from %s to %s",
+                    duration_format(least_ms).text, duration_format(most_ms).text);
+    *duration_ms = parsed_ms;
+    return true;
+}
+
+static bool parse_choice(const Setting *setting, const char *text, unsigned *choice, GError **error)
+{
+    G_STATIC_ASSERT(sizeof(LogLevel) == sizeof *choice && sizeof(AccelChoice) == sizeof *choice);
+    for (unsigned i = 0; setting->choices[i]; i++) {
+        if (g_ascii_strcasecmp(text, setting->choices[i]) == 0) {
+            *choice = i;
+            return true;
+        }
+    }
+    g_autofree char *choices = g_strjoinv(", ", (char **)setting->choices);
+    return fail(error, BERTH_ERROR_INVALID, "expected one of %s", choices);
+}
+
+static bool parse(const Setting *setting, const char *text, const char *directory, void *field,
+                  GError **error)
+{
+    switch (setting->kind) {
+    case KIND_COUNT:
+        return parse_count(setting, text, field, error);
+    case KIND_RATIO:
+        return parse_ratio(setting, text, field, error);
+    case KIND_DURATION:
+        return parse_duration(setting, text, field, error);
+    case KIND_CHOICE:
+        return parse_choice(setting, text, field, error);
+    default:
+        g_free(*(char **)field);
+        *(char **)field = parse_string(setting, text, directory);
+        return true;
+    }
+}
+
+static bool assign(Config *config, const Setting *setting, const char *text, const char *directory,
+                   GError **error)
+{
+    return parse(setting, text, directory, field_of(config, setting), error) ||
+           fail_prefix(error, "%s cannot be \"%.64s\"", setting->name, text);
+}
+
+/* Levenshtein's, over the first NAME_MAX_BYTES of each. */
+static size_t edit_distance(const char *a, const char *b)
+{
+    size_t row[NAME_MAX_BYTES + 1], a_size = strnlen(a, NAME_MAX_BYTES), b_size = strnlen(b, NAME_MAX_BYTES);
+    for (size_t j = 0; j <= b_size; j++)
+        row[j] = j;
+    for (size_t i = 0; i < a_size; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 0; j < b_size; j++) {
+            size_t replaced = diagonal + (a[i] != b[j]);
+            diagonal = row[j + 1];
+            row[j + 1] = MIN(replaced, MIN(row[j], row[j + 1]) + 1);
+        }
+    }
+    return row[b_size];
+}
+
+/* The right name in the wrong section counts as one slip. */
+static const Setting *nearest_setting(const char *name)
+{
+    const Setting *nearest = settings;
+    size_t least = SIZE_MAX;
+    for (const Setting *setting = settings; setting < SETTINGS_END; setting++) {
+        size_t distance = edit_distance(name, setting->name);
+        if (g_str_has_suffix(name, strchr(setting->name, '.')))
+            distance = MIN(distance, 1);
+        if (distance < least) {
+            least = distance;
+            nearest = setting;
+        }
+    }
+    return nearest;
+}
+
+static const Setting *find_setting(const char *name, GError **error)
+{
+    g_autofree char *plain = g_strdelimit(g_ascii_strdown(name, -1), "-", '_');
+    const Setting *nearest = nearest_setting(plain);
+    if (strcmp(plain, nearest->name) == 0)
+        return nearest;
+    const char *dot = strchr(nearest->name, '.');
+    return fail_null(error, BERTH_ERROR_INVALID,
+                     "there is no setting \"%.64s\": the nearest is \"%s\" under [%.*s]",
+                     name + (*name == '.'), dot + 1, (int)(dot - nearest->name), nearest->name);
+}
+
+bool config_set(Config *config, const char *name, const char *value, GError **error)
+{
+    const Setting *setting = find_setting(name, error);
+    if (setting && *value == '\0')
+        return fail(error, BERTH_ERROR_INVALID, "%s cannot be empty", setting->name);
+    return setting && assign(config, setting, value, NULL, error);
+}
+
+typedef struct {
+    Config *config;
+    const char *directory;
+    char section[NAME_MAX_BYTES];
+    unsigned set_on_line[G_N_ELEMENTS(settings)];
+} FileReader;
+
+static bool read_section(FileReader *reader, const char *text, GError **error)
+{
+    g_auto(GStrv) parts = g_strsplit(text + 1, "]", 2);
+    if (!parts[0] || !parts[1] || !strchr("#;", *g_strchug(parts[1])))
+        return fail(error, BERTH_ERROR_INVALID, "expected [section] on a line of its own");
+    g_strlcpy(reader->section, g_strstrip(parts[0]), sizeof reader->section);
+    return true;
+}
+
+static bool read_setting(FileReader *reader, const Line *line, GError **error)
+{
+    g_autofree char *name = NULL;
+    g_autofree char *value = NULL;
+    if (!line_split(line->text, &name, &value, error))
+        return false;
+    if (!value)
+        return fail(error, BERTH_ERROR_INVALID, "expected name = value, [section] or a # comment");
+    g_autofree char *full_name = g_strconcat(reader->section, ".", name, NULL);
+    const Setting *setting = find_setting(full_name, error);
+    if (!setting)
+        return false;
+
+    unsigned *set_on_line = &reader->set_on_line[setting - settings];
+    if (*set_on_line)
+        return fail(error, BERTH_ERROR_INVALID, "%s is also set on line %u: remove one", setting->name,
+                    *set_on_line);
+    *set_on_line = line->number;
+    return *value == '\0' || assign(reader->config, setting, value, reader->directory, error);
+}
+
+static bool read_file(Config *config, const char *path, GError **error)
+{
+    g_autoptr(GError) unread = NULL;
+    g_autoptr(GPtrArray) lines = lines_read(path, &unread);
+    if (!lines)
+        return fail(error, BERTH_ERROR_INVALID, "cannot read the settings: %s", unread->message);
+
+    g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+    g_autofree char *directory = g_path_get_dirname(absolute);
+    FileReader reader = { config, directory };
+    for (guint i = 0; i < lines->len; i++) {
+        const Line *line = lines->pdata[i];
+        if (!(line->text[0] == '[' ? read_section(&reader, line->text, error)
+                                   : read_setting(&reader, line, error)))
+            return fail_prefix(error, "%s, line %u", path, line->number);
+    }
+    return true;
+}
+
+static char *variable_of(const Setting *setting)
+{
+    g_autofree char *upper = g_ascii_strup(setting->name, -1);
+    return g_strconcat("BERTH_", g_strdelimit(upper, ".", '_'), NULL);
+}
+
+/* Other programs, Kubernetes for one, also set variables that start with BERTH_, so this is no error. */
+static void warn_of_typos(GStrv present, const char *variable)
+{
+    for (; *present; present++)
+        if (g_str_has_prefix(*present, "BERTH_") && edit_distance(*present, variable) <= TYPO_MAX_EDITS)
+            log_warning("%s is not a setting, and is ignored: did you mean %s?", *present, variable);
+}
+
+static bool read_environment(Config *config, GError **error)
+{
+    g_auto(GStrv) present = g_listenv();
+    for (const Setting *setting = settings; setting < SETTINGS_END; setting++) {
+        g_autofree char *variable = variable_of(setting);
+        g_autofree char *value = g_strdup(g_getenv(variable));
+        if (!value)
+            warn_of_typos(present, variable);
+        else if (*g_strstrip(value) && !assign(config, setting, value, NULL, error))
+            return fail_prefix(error, "%s", variable);
+    }
+    return true;
+}
+
+static char *our_directory_in(const char *parent)
+{
+    g_autofree char *path = g_build_filename(parent, "berth", NULL);
+    return g_canonicalize_filename(path, NULL);
+}
+
+static bool set_defaults(Config *config, GError **error)
+{
+    config->server.data_dir = our_directory_in(g_get_user_data_dir());
+    config->cache.dir = our_directory_in(g_get_user_cache_dir());
+    for (const Setting *setting = settings; setting < SETTINGS_END; setting++)
+        if (setting->fallback && !assign(config, setting, setting->fallback, NULL, error))
+            return false;
+    return true;
+}
+
+Config *config_load(const char *path, GError **error)
+{
+    g_autoptr(Config) config = g_new0(Config, 1);
+    if (!set_defaults(config, error) || (path && !read_file(config, path, error)) ||
+        !read_environment(config, error))
+        return NULL;
+
+    if (!config->server.tls_cert != !config->server.tls_key)
+        return fail_null(error, BERTH_ERROR_INVALID,
+                         "set both server.tls_cert and server.tls_key, or neither");
+    config->pool.max_size = MAX(config->pool.max_size, config->pool.size);
+    return g_steal_pointer(&config);
+}
+
+void config_free(Config *config)
+{
+    for (const Setting *setting = settings; setting < SETTINGS_END; setting++)
+        if (holds_string(setting))
+            g_free(*(char **)field_of(config, setting));
+    g_free(config);
+}
