@@ -45,8 +45,8 @@ plan_packages() {
     [[ $missing ]] || return 0
 
     echo "# Install the missing packages."
-    echo "apt-get update -qq"
-    echo "DEBIAN_FRONTEND=noninteractive apt-get satisfy -qq --no-install-recommends '${missing#, }'"
+    echo "apt-get update -qq || true" # an unrelated source may be broken
+    echo "DEBIAN_FRONTEND=noninteractive apt-get satisfy -qq --no-remove --no-install-recommends '${missing#, }'"
 }
 
 plan_subordinate_ids() {
@@ -56,7 +56,7 @@ plan_subordinate_ids() {
             '($1 == name || $1 == id) && $3 >= 65536 { found = 1 } END { exit !found }' $file 2>/dev/null &&
             continue
         first=$(awk -F: '$2 + $3 > end { end = $2 + $3 } END { printf "%.0f", end }' $file 2>/dev/null || true)
-        echo "# Reserve ids for you, to own the files of an image while it is built."
+        echo "# Reserve ${file#/etc/sub}s for you, to own the files of an image while it is built."
         echo "echo $EUID:$((first > 100000 ? first : 100000)):65536 >>$file"
     done
 }
