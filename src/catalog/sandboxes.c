@@ -97,8 +97,7 @@ static bool index_metadata(Txn *txn, const SandboxRow *row, GError **error)
 {
     const char *key;
     json_t *value;
-    json_object_foreach(row->metadata, key, value)
-    {
+    json_object_foreach (row->metadata, key, value) {
         Digest term = metadata_term(&row->org, key, value);
         if (!db_exec(txn, "INSERT INTO sandbox_metadata (id, term, created_us) VALUES ($1, $2, $3)",
                      DB_ARGS(db_uuid(&row->id), db_blob(&term, sizeof term), db_int(row->created_us)), error))
@@ -151,7 +150,7 @@ bool sandbox_row_update(Txn *txn, const SandboxRow *row, GError **error)
         "UPDATE sandboxes SET name = $2, state = $3, failure = $4, template_digest = $5, vcpus = $6,"
         " memory_mib = $7, disk_mib = $8, idle_timeout_ms = $9, idle_action = $10, runtime = $11,"
         " accelerated = $12, node = $13, machine = $14, epoch = $15, updated_us = $16,"
-        " active_us = $17 WHERE id = $1",
+        " active_us = CASE WHEN active_us > $17 THEN active_us ELSE $17 END WHERE id = $1",
         DB_ARGS(CHANGING_VALUES(row)), error);
 }
 
@@ -162,6 +161,12 @@ bool sandbox_row_update_metadata(Txn *txn, const SandboxRow *row, GError **error
                   DB_ARGS(db_uuid(&row->id), db_text(metadata)), error) &&
            db_exec(txn, "DELETE FROM sandbox_metadata WHERE id = $1", DB_ARGS(db_uuid(&row->id)), error) &&
            index_metadata(txn, row, error);
+}
+
+bool sandbox_row_set_active(Txn *txn, const Uuid *id, int64_t active_us, GError **error)
+{
+    return db_exec(txn, "UPDATE sandboxes SET active_us = $2 WHERE id = $1",
+                   DB_ARGS(db_uuid(id), db_int(active_us)), error);
 }
 
 bool sandbox_row_delete(Txn *txn, const Uuid *id, GError **error)
@@ -299,8 +304,7 @@ GPtrArray *sandbox_rows_list(Txn *txn, const Uuid *org, const SandboxFilter *fil
     };
     const char *key;
     json_t *value;
-    json_object_foreach((json_t *)filter->metadata, key, value)
-    {
+    json_object_foreach ((json_t *)filter->metadata, key, value) {
         search.terms[search.term_count++] = metadata_term(org, key, value);
     }
     return filter->states ? search_states(txn, &search, filter->states, error)

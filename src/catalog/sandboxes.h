@@ -71,6 +71,8 @@ bool sandbox_row_insert(Txn *txn, const SandboxRow *row, GError **error);
 /* Writes every field that can change, except the metadata. */
 bool sandbox_row_update(Txn *txn, const SandboxRow *row, GError **error);
 bool sandbox_row_update_metadata(Txn *txn, const SandboxRow *row, GError **error);
+/* A missing row is no error. */
+bool sandbox_row_set_active(Txn *txn, const Uuid *id, int64_t active_us, GError **error);
 /* Its command sessions go with it. A missing row is no error. */
 bool sandbox_row_delete(Txn *txn, const Uuid *id, GError **error);
 SandboxRow *sandbox_row_get(Txn *txn, const Uuid *org, const Uuid *id, GError **error);

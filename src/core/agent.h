@@ -6,7 +6,7 @@
  * send while another receives. */
 #pragma once
 
-#include "core/core.h"
+#include "core/machine.h"
 #include "wire/channel.h"
 #include "wire/guest.h"
 
@@ -21,6 +21,8 @@ AgentCall *agent_call_open(Core *core, const Ctx *ctx, const Caller *caller, con
 /* The same for a look, such as at its stats, that does not count as use. */
 AgentCall *agent_call_open_quietly(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *sandbox,
                                    GError **error);
+/* The same on a machine that may have no sandbox yet. */
+AgentCall *agent_call_open_machine(Machine *machine, const Ctx *ctx, GError **error);
 /* Says that the exchange ran to its last frame, so that the connection can serve another. Freeing an
  * unfinished call closes the connection, which abandons the exchange. */
 void agent_call_finish(AgentCall *call);

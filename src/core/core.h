@@ -6,6 +6,9 @@
 #include "base/uuid.h"
 #include "core/config.h"
 
+/* In the data directory. A server holds an exclusive flock() on it while it runs. */
+#define DATA_DIR_LOCK_FILE "lock"
+
 typedef struct Core Core;
 
 /* Who makes a call. What belongs to another organization is NOT_FOUND. */

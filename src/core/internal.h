@@ -8,11 +8,18 @@
 
 struct Core {
     const Config *config;
+    int lock_fd;
     Catalog *catalog;
     Keyring *keyring;
     struct OrgKeys *org_keys;
     struct Idempotency *idempotency;
     const char *node;
+    struct Admission *admission;
+    struct Sandboxes *sandboxes;
+    struct Machines *machines;
+    struct Bases *bases;
+    struct Pools *pools;
+    struct Housekeeping *housekeeping;
 
     /* Background work runs in `workers` under `ctx`, which ends when the core closes. */
     ThreadGroup *workers;

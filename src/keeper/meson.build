@@ -8,3 +8,17 @@ keeper_disk_sources = files(
 keeper_disk_dep = declare_dependency(
   link_with: static_library('keeper_disk', keeper_disk_sources, dependencies: wire_dep),
   dependencies: wire_dep)
+
+keeper_deps = [keeper_disk_dep, vmm_dep, dependency('libnftables', include_type: 'system')]
+keeper_sources = files(
+  'capture.c',
+  'guest.c',
+  'keeper.c',
+  'launch.c',
+  'network.c',
+  'protocol.c',
+  'requests.c',
+)
+keeper_dep = declare_dependency(
+  link_with: static_library('keeper', keeper_sources, dependencies: keeper_deps),
+  dependencies: keeper_deps)

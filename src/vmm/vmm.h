@@ -1,7 +1,8 @@
-/* What runs guests on this host. */
+/* One small interface to whichever program runs guests on this host. */
 #pragma once
 
 #include "base/ctx.h"
+#include "wire/codec.h"
 
 typedef struct {
     char *name;    /* "qemu" */
@@ -12,5 +13,65 @@ typedef struct {
     char *mode_note; /* why this mode was chosen, and how to get a better one */
 } VmmHost;
 
+/* Finds the program and asks for its version; the mode is left emulated. `qemu_path` is NULL to search.
+ * Fails with PRECONDITION. */
+VmmHost *vmm_host_find(const char *qemu_path, const Ctx *ctx, GError **error);
+VmmHost *vmm_host_copy(const VmmHost *host);
 void vmm_host_free(VmmHost *host);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(VmmHost, vmm_host_free)
+
+/* All that saved memory depends on: the VMM and its version, the mode, and the CPU that guests see. */
+char *vmm_host_fingerprint(const VmmHost *host);
+
+/* The part of a machine's description that is not descriptors. */
+typedef struct {
+    const char *name, *program;
+    bool accelerated;
+    uint32_t vcpus, memory_mib;
+} VmmShape;
+
+CodecFunc vmm_shape_codec;
+
+/* The descriptors are borrowed. A guest either boots from a kernel or is restored on a memory image. */
+typedef struct {
+    VmmShape shape;
+    int kernel_fd, initramfs_fd;
+    int memory_fd;                    /* -1 to boot. Sealed, and mapped privately */
+    int root_disk_fd, system_disk_fd; /* sockets on which NBD is served */
+    int net_tap_fd, control_tap_fd;
+    int console_fd; /* a socket for the guest's serial console */
+    int log_fd;     /* for the VMM's own complaints */
+} VmmSpec;
+
+/* Calls on one Vmm must not overlap. A VMM that a guest has taken over can answer anything, or nothing. */
+typedef struct Vmm Vmm;
+
+/* Makes the calling process's root directory hold only what this VMM needs. Call it once, before
+ * vmm_start(), in mount and PID namespaces of one's own. */
+bool vmm_confine(const VmmShape *shape, GError **error);
+
+/* Starts the VMM in nested namespaces, with the guest paused. It is killed when the calling thread ends. */
+Vmm *vmm_start(const VmmSpec *spec, const Ctx *ctx, GError **error);
+void vmm_free(Vmm *vmm);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Vmm, vmm_free)
+
+/* Once, for a guest that is restored, before it first runs. */
+bool vmm_load_state(Vmm *vmm, const Ctx *ctx, GBytes *state, GError **error);
+/* The state of the paused guest's CPUs and devices. */
+GBytes *vmm_save_state(Vmm *vmm, const Ctx *ctx, GError **error);
+/* Pausing waits for disk requests in flight, so the disks must still be served. */
+bool vmm_set_running(Vmm *vmm, const Ctx *ctx, bool running, GError **error);
+
+#define VMM_STATE_MAX_BYTES (8 * 1024 * 1024UL)
+#define VMM_PAGE_BYTES 4096UL
+
+/* Offsets are into the memory image, which has no holes whatever the guest's physical layout. */
+typedef bool VmmPagesFunc(void *data, uint64_t offset, const uint8_t *pages, size_t size, GError **error);
+/* Gives `func`, in order, every page of the paused guest that it has written since the VMM started. */
+bool vmm_read_dirty_pages(Vmm *vmm, const Ctx *ctx, VmmPagesFunc *func, void *data, GError **error);
+
+/* These two may overlap other calls. The descriptor is readable once the VMM has ended. */
+int vmm_exit_fd(const Vmm *vmm);
+void vmm_kill(const Vmm *vmm);
+/* Waits for it to end. The status is as child_wait() gives it. */
+int vmm_reap(Vmm *vmm);

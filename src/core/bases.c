@@ -1,0 +1,243 @@
+#include "core/bases.h"
+
+#include "base/cleanup.h"
+#include "core/host.h"
+#include "core/internal.h"
+#include "core/job.h"
+#include "core/pool.h"
+
+#include <string.h>
+
+#define OTHER_SIZES_MAX 16
+#define UNUSED_LIFETIME_US (15 * MS_PER_MINUTE * US_PER_MS)
+#define RETRY_INTERVAL_US (5 * MS_PER_MINUTE * US_PER_MS)
+
+typedef struct {
+    Resources resources;
+    Job *job; /* gives a Base */
+    int64_t used_us;
+} Entry;
+
+struct Bases {
+    Core *core;
+    VmmHost *host; /* as it was found; the default base has the mode that was proved */
+
+    pthread_mutex_t lock;
+    Job *default_job;
+    int64_t default_started_us;
+    GQueue others; /* of Entry, the most recently used first */
+};
+
+typedef struct {
+    Base *model;
+    Resources resources;
+} Resize;
+
+static Base *open_default_on(Core *core, Template *template, const VmmHost *host, const Progress *progress,
+                             GError **error)
+{
+    TemplateChoice choice;
+    template_choose(NULL, &choice, NULL);
+    return base_open(core, &core->ctx, template, host, choice.defaults, progress, error);
+}
+
+/* KVM is blamed only if the same guest then boots without it. */
+static Base *open_default_on_trial(Core *core, Template *template, const VmmHost *found,
+                                   const Progress *progress, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    Base *base = open_default_on(core, template, found, progress, &failure);
+    if (!base) {
+        g_autoptr(VmmHost) emulated = vmm_host_copy(found);
+        emulated->accelerated = emulated->unproven = false;
+        g_free(emulated->mode_note);
+        emulated->mode_note =
+            g_strdup_printf("a guest did not boot on this host's KVM (%s)", failure->message);
+        base = open_default_on(core, template, emulated, progress, error);
+    }
+    if (base) {
+        base->host->unproven = false;
+        host_remember_kvm(core->config, found, base->host->accelerated);
+    }
+    return base;
+}
+
+static void announce(const VmmHost *host)
+{
+    if (host->accelerated)
+        log_info("ready: sandboxes run on %s %s with KVM", host->name, host->version);
+    else
+        log_warning(
+            "ready: sandboxes run on %s %s, emulated, which is slow for heavy work and which QEMU does not "
+            "promise as a security boundary: %s",
+            host->name, host->version, host->mode_note);
+}
+
+static void *prepare_default(Core *core, void *input, const Progress *progress, GError **error)
+{
+    const VmmHost *host = input;
+    g_autoptr(Template) template = template_open_default(core->config, &core->ctx, progress, error);
+    Base *base = NULL;
+    if (template)
+        base =
+            (host->unproven ? open_default_on_trial : open_default_on)(core, template, host, progress, error);
+    if (base) {
+        announce(base->host);
+        pools_pin(core->pools, base);
+    } else if (ctx_check(&core->ctx, NULL)) {
+        fail_prefix(error, "cannot prepare the template " TEMPLATE_DEFAULT);
+        log_error("%s", (*error)->message);
+    }
+    return base;
+}
+
+static void *open_resized(Core *core, void *input, const Progress *progress, GError **error)
+{
+    const Resize *resize = input;
+    return base_open(core, &core->ctx, resize->model->template, resize->model->host, resize->resources,
+                     progress, error);
+}
+
+static void resize_free(void *data)
+{
+    Resize *resize = data;
+    base_unref(resize->model);
+    g_free(resize);
+}
+
+static void entry_free(void *data)
+{
+    Entry *entry = data;
+    job_unref(entry->job);
+    g_free(entry);
+}
+
+/* The job for the default base: the present one, unless that failed and began at least this long ago. */
+static Job *default_job(Bases *bases, int64_t retry_after_us)
+{
+    hold_lock(&bases->lock);
+    int64_t now_us = clock_monotonic_us();
+    if (bases->default_job && job_failure(bases->default_job) &&
+        now_us - bases->default_started_us >= retry_after_us)
+        g_clear_pointer(&bases->default_job, job_unref);
+    if (!bases->default_job) {
+        bases->default_job = job_start(bases->core, prepare_default, vmm_host_copy(bases->host),
+                                       (GDestroyNotify)vmm_host_free, (GDestroyNotify)base_unref);
+        bases->default_started_us = now_us;
+    }
+    return job_ref(bases->default_job);
+}
+
+Bases *bases_new(Core *core, VmmHost *host)
+{
+    Bases *bases = g_new(Bases, 1);
+    *bases = (Bases){ .core = core, .host = host, .lock = PTHREAD_MUTEX_INITIALIZER };
+    bases_tidy(core);
+    job_unref(default_job(bases, 0));
+    return bases;
+}
+
+void bases_free(Bases *bases)
+{
+    g_queue_clear_full(&bases->others, entry_free);
+    job_unref(bases->default_job);
+    vmm_host_free(bases->host);
+    g_free(bases);
+}
+
+static bool same_size(const Resources *a, const Resources *b)
+{
+    return memcmp(a, b, sizeof *a) == 0;
+}
+
+/* With the lock held. Drops the least recently used of those that are not being opened. */
+static bool make_room(Bases *bases, GError **error)
+{
+    for (GList *link = bases->others.tail; bases->others.length >= OTHER_SIZES_MAX; link = link->prev) {
+        if (!link)
+            return fail(error, BERTH_ERROR_RATE_LIMITED,
+                        "%d new sizes are booting already; try again shortly", OTHER_SIZES_MAX);
+        if (job_has_ended(((Entry *)link->data)->job)) {
+            entry_free(link->data);
+            g_queue_delete_link(&bases->others, link);
+            break;
+        }
+    }
+    return true;
+}
+
+/* With the lock held. */
+static Entry *take_entry(Bases *bases, const Resources *resources)
+{
+    for (GList *link = bases->others.head; link; link = link->next) {
+        Entry *entry = link->data;
+        if (same_size(&entry->resources, resources)) {
+            g_queue_delete_link(&bases->others, link);
+            return entry;
+        }
+    }
+    return NULL;
+}
+
+static Job *resized_job(Bases *bases, Base *model, Resources resources, GError **error)
+{
+    hold_lock(&bases->lock);
+    Entry *entry = take_entry(bases, &resources);
+    if (entry && job_failure(entry->job))
+        g_clear_pointer(&entry, entry_free);
+    if (!entry) {
+        if (!make_room(bases, error))
+            return NULL;
+        Resize *resize = g_new(Resize, 1);
+        *resize = (Resize){ base_ref(model), resources };
+        entry = g_new(Entry, 1);
+        entry->resources = resources;
+        entry->job = job_start(bases->core, open_resized, resize, resize_free, (GDestroyNotify)base_unref);
+    }
+    entry->used_us = clock_monotonic_us();
+    g_queue_push_head(&bases->others, entry);
+    return job_ref(entry->job);
+}
+
+Base *bases_get(Bases *bases, const Ctx *ctx, Resources resources, GError **error)
+{
+    g_autoptr(Job) first = default_job(bases, 0);
+    Base *base = job_wait(first, ctx, error);
+    if (!base || same_size(&base->resources, &resources))
+        return base ? base_ref(base) : NULL;
+
+    g_autoptr(Job) second = resized_job(bases, base, resources, error);
+    base = second ? job_wait(second, ctx, error) : NULL;
+    return base ? base_ref(base) : NULL;
+}
+
+Base *bases_peek_default(Bases *bases, GError **error)
+{
+    g_autoptr(Job) job = default_job(bases, INT64_MAX);
+    if (!job_has_ended(job)) {
+        g_autofree char *progress = job_progress(job);
+        return fail_null(error, BERTH_ERROR_UNAVAILABLE, "%s", progress ? progress : "loading the template");
+    }
+    Base *base = job_wait(job, ctx_background(), error);
+    return base ? base_ref(base) : NULL;
+}
+
+char *bases_progress(Bases *bases)
+{
+    hold_lock(&bases->lock);
+    if (!job_has_ended(bases->default_job))
+        return job_progress(bases->default_job);
+    for (GList *link = bases->others.head; link; link = link->next)
+        if (!job_has_ended(((Entry *)link->data)->job))
+            return job_progress(((Entry *)link->data)->job);
+    return NULL;
+}
+
+void bases_maintain(Bases *bases)
+{
+    job_unref(default_job(bases, RETRY_INTERVAL_US));
+    hold_lock(&bases->lock);
+    for (Entry *oldest; (oldest = g_queue_peek_tail(&bases->others)) && job_has_ended(oldest->job) &&
+                        clock_monotonic_us() - oldest->used_us > UNUSED_LIFETIME_US;)
+        entry_free(g_queue_pop_tail(&bases->others));
+}

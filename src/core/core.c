@@ -1,0 +1,113 @@
+#include "core/core.h"
+
+#include "base/cleanup.h"
+#include "base/fs.h"
+#include "core/admission.h"
+#include "core/adopt.h"
+#include "core/bases.h"
+#include "core/host.h"
+#include "core/housekeeping.h"
+#include "core/idempotency.h"
+#include "core/internal.h"
+#include "core/orgs.h"
+#include "core/placement.h"
+#include "core/pool.h"
+
+/* One machine keeps this name even if its host name changes, so that it still finds its own rows. */
+#define LOCAL_NODE "local"
+#define FIND_VMM_TIMEOUT_MS (30 * MS_PER_SECOND)
+
+static char *data_path(const Core *core, const char *name)
+{
+    return g_build_filename(core->config->server.data_dir, name, NULL);
+}
+
+static bool lock_data_dir(Core *core, GError **error)
+{
+    const char *directory = core->config->server.data_dir;
+    g_autofree char *path = data_path(core, DATA_DIR_LOCK_FILE);
+    g_autoptr(GError) refusal = NULL;
+    if (!fs_make_dirs(directory, error))
+        return false;
+    core->lock_fd = fs_try_lock(path, &refusal);
+    if (error_is(refusal, BERTH_ERROR_CONFLICT))
+        return fail(
+            error, BERTH_ERROR_CONFLICT,
+            "another server is using the data directory %s; stop it, or give this one another --data-dir",
+            directory);
+    return !refusal || fail_with(error, refusal);
+}
+
+static bool open_data(Core *core, GError **error)
+{
+    g_autofree char *catalog_path = data_path(core, "catalog.db");
+    g_autofree char *key_path = data_path(core, "wrapping-key");
+    bool has_orgs;
+    core->idempotency = idempotency_new();
+    return (core->catalog = catalog_open_sqlite(catalog_path, error)) &&
+           orgs_exist(core->catalog, &has_orgs, error) &&
+           (core->keyring = keyring_open_file(key_path, !has_orgs, error)) &&
+           (core->org_keys = orgs_open(core, error));
+}
+
+/* In this order: each part starts threads that may use those before it. */
+static bool start_work(Core *core, GError **error)
+{
+    Ctx bounded = ctx_with_timeout(&core->ctx, FIND_VMM_TIMEOUT_MS);
+    g_autoptr(VmmHost) host = host_choose_vmm(core->config, &bounded, error);
+    core->admission = admission_new(core->config);
+    core->sandboxes = sandboxes_new();
+    if (!host || !(core->pools = pools_new(core, error)) ||
+        !(core->machines = machines_new(core, placement_machine_ended, error)) || !adopt_all(core, error))
+        return false;
+    core->bases = bases_new(core, g_steal_pointer(&host));
+    core->housekeeping = housekeeping_new(core, error);
+    return core->housekeeping != NULL;
+}
+
+Core *core_open(const Config *config, GError **error)
+{
+    g_autoptr(Core) core = g_new(Core, 1);
+    *core = (Core){ .config = config,
+                    .lock_fd = -1,
+                    .node = LOCAL_NODE,
+                    .workers = thread_group_new(),
+                    .closing = latch_new() };
+    core->ctx = ctx_with_cancel(ctx_background(), core->closing);
+    return lock_data_dir(core, error) && open_data(core, error) && start_work(core, error)
+               ? g_steal_pointer(&core)
+               : NULL;
+}
+
+void core_close(Core *core)
+{
+    g_autoptr(GError) cause = NULL;
+    fail(&cause, BERTH_ERROR_UNAVAILABLE, "the server is stopping");
+    latch_fire(core->closing, cause);
+    thread_group_join(core->workers);
+
+    g_clear_pointer(&core->housekeeping, housekeeping_free);
+    g_clear_pointer(&core->pools, pools_free);
+    g_clear_pointer(&core->bases, bases_free);
+    g_clear_pointer(&core->sandboxes, sandboxes_free);
+    g_clear_pointer(&core->machines, machines_free);
+    g_clear_pointer(&core->admission, admission_free);
+    g_clear_pointer(&core->idempotency, idempotency_free);
+    g_clear_pointer(&core->org_keys, orgs_close);
+    g_clear_pointer(&core->keyring, keyring_free);
+    g_clear_pointer(&core->catalog, catalog_close);
+    latch_unref(core->closing);
+    fd_close(&core->lock_fd);
+    g_free(core);
+}
+
+bool core_ready(Core *core, GError **error)
+{
+    g_autoptr(Base) base = bases_peek_default(core->bases, error);
+    return base != NULL;
+}
+
+const char *core_node(const Core *core)
+{
+    return core->node;
+}

@@ -1,0 +1,249 @@
+#include "core/pool.h"
+
+#include "base/bell.h"
+#include "base/cleanup.h"
+#include "core/admission.h"
+#include "core/internal.h"
+#include "core/prime.h"
+
+#define POOLS_MAX 8
+#define DEMAND_WINDOW_US (60 * US_PER_SECOND)
+#define UNUSED_LIFETIME_US (600 * US_PER_SECOND)
+/* After a miss, machines are wanted soon more than they are wanted thoroughly warm. */
+#define HURRY_US (10 * US_PER_SECOND)
+#define RETRY_US (10 * US_PER_SECOND)
+#define QUIET_MS 50
+/* A server that is never quiet still refills, slowly. */
+#define YIELD_MAX_MS 1000
+#define REVIEW_INTERVAL_MS (10 * MS_PER_SECOND)
+
+typedef struct {
+    Base *base;
+    bool pinned;
+    GQueue ready;     /* of Machine, the oldest first */
+    GArray *asked_us; /* the times of the latest creates, the oldest first */
+    int64_t used_us, missed_us, retry_us;
+} Pool;
+
+struct Pools {
+    Core *core;
+    Bell bell;
+    _Atomic int64_t last_request_us;
+    _Atomic unsigned starting;
+
+    pthread_mutex_t lock;
+    GPtrArray *all; /* of Pool; only the refilling thread removes one */
+};
+
+static void pool_free(void *data)
+{
+    Pool *pool = data;
+    g_queue_clear_full(&pool->ready, (GDestroyNotify)machine_unref);
+    g_array_unref(pool->asked_us);
+    base_unref(pool->base);
+    g_free(pool);
+}
+
+/* With the lock held. NULL if pools are off, or there are too many. */
+static Pool *pool_for(Pools *pools, Base *base)
+{
+    for (guint i = 0; i < pools->all->len; i++)
+        if (((Pool *)pools->all->pdata[i])->base == base)
+            return pools->all->pdata[i];
+    if (pools->core->config->pool.size == 0 || pools->all->len >= POOLS_MAX)
+        return NULL;
+    Pool *pool = g_new0(Pool, 1);
+    pool->base = base_ref(base);
+    pool->asked_us = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    g_ptr_array_add(pools->all, pool);
+    return pool;
+}
+
+void pools_pin(Pools *pools, Base *base)
+{
+    hold_lock(&pools->lock);
+    Pool *pool = pool_for(pools, base);
+    if (pool)
+        pool->pinned = true;
+    bell_ring(&pools->bell);
+}
+
+Machine *pools_take(Pools *pools, Base *base)
+{
+    hold_lock(&pools->lock);
+    Pool *pool = pool_for(pools, base);
+    if (!pool)
+        return NULL;
+    pool->used_us = clock_monotonic_us();
+    g_array_append_val(pool->asked_us, pool->used_us);
+    if (pool->asked_us->len > pools->core->config->pool.max_size)
+        g_array_remove_index(pool->asked_us, 0);
+
+    Machine *machine = g_queue_pop_head(&pool->ready);
+    if (!machine)
+        pool->missed_us = pool->used_us;
+    return machine;
+}
+
+void pools_note_request(Pools *pools)
+{
+    pools->last_request_us = clock_monotonic_us();
+}
+
+void pools_begin_start(Pools *pools)
+{
+    pools->starting++;
+}
+
+void pools_end_start(Pools *pools)
+{
+    pools_note_request(pools);
+    pools->starting--;
+    pools_review(pools);
+}
+
+void pools_review(Pools *pools)
+{
+    bell_ring(&pools->bell);
+}
+
+/* With the lock held. */
+static guint pool_target(const Pools *pools, const Pool *pool)
+{
+    int64_t now_us = clock_monotonic_us();
+    if (!pool->pinned && now_us - pool->used_us > UNUSED_LIFETIME_US)
+        return 0;
+    guint demand = 0;
+    for (guint i = 0; i < pool->asked_us->len; i++)
+        demand += now_us - g_array_index(pool->asked_us, int64_t, i) < DEMAND_WINDOW_US;
+    return MAX(pools->core->config->pool.size, demand);
+}
+
+/* Moves machines that have died, or are no longer wanted, to `surplus`. */
+static void shed(Pools *pools, GPtrArray *surplus)
+{
+    hold_lock(&pools->lock);
+    for (guint i = pools->all->len; i-- > 0;) {
+        Pool *pool = pools->all->pdata[i];
+        guint target = pool_target(pools, pool);
+        for (GList *link = pool->ready.tail, *previous; link; link = previous) {
+            previous = link->prev;
+            if (pool->ready.length > target || latch_fired(machine_ended(link->data))) {
+                g_ptr_array_add(surplus, link->data);
+                g_queue_delete_link(&pool->ready, link);
+            }
+        }
+        if (target == 0)
+            g_ptr_array_remove_index(pools->all, i);
+    }
+}
+
+/* The emptiest pool that is short of its target, and the memory that the pools would then stand for. */
+static Pool *neediest(Pools *pools, uint64_t *pooled_mib)
+{
+    hold_lock(&pools->lock);
+    Pool *best = NULL;
+    *pooled_mib = 0;
+    for (guint i = 0; i < pools->all->len; i++) {
+        Pool *pool = pools->all->pdata[i];
+        *pooled_mib += (uint64_t)pool->ready.length * pool->base->resources.memory_mib;
+        if (pool->ready.length < pool_target(pools, pool) && clock_monotonic_us() >= pool->retry_us &&
+            (!best || pool->ready.length < best->ready.length))
+            best = pool;
+    }
+    *pooled_mib += best ? best->base->resources.memory_mib : 0;
+    return best;
+}
+
+static bool yield(Pools *pools, GError **error)
+{
+    const Ctx *ctx = &pools->core->ctx;
+    for (int64_t waited_ms = 0, step_ms; waited_ms < YIELD_MAX_MS; waited_ms += step_ms) {
+        int64_t quiet_ms = pools->starting ? 0 : (clock_monotonic_us() - pools->last_request_us) / US_PER_MS;
+        step_ms = QUIET_MS - quiet_ms;
+        if (step_ms <= 0 || !ctx_sleep(ctx, step_ms, NULL))
+            break;
+    }
+    return ctx_check(ctx, error);
+}
+
+static bool in_a_hurry(Pools *pools, const Pool *pool)
+{
+    hold_lock(&pools->lock);
+    return pool->missed_us && clock_monotonic_us() - pool->missed_us < HURRY_US;
+}
+
+/* Goes through what a new sandbox will, so that the VMM has translated that code and faulted in its pages. */
+static Machine *make_warm(Pools *pools, const Pool *pool, GError **error)
+{
+    const Ctx *ctx = &pools->core->ctx;
+    const Template *template = pool->base->template;
+    g_autoptr(MachineOnTrial) machine =
+        yield(pools, error) ? base_start_machine(pools->core, ctx, pool->base, error) : NULL;
+    if (!machine || !prime_identity(machine, ctx, template, NULL, (StringList){ 0 }, error))
+        return NULL;
+    for (const char *const *const *argv = template->warm_commands; *argv && !in_a_hurry(pools, pool); argv++)
+        if (!yield(pools, error) || !prime_run(machine, ctx, *argv, error))
+            return NULL;
+    for (int round = 0; round < 2; round++)
+        if (!prime_identity(machine, ctx, template, NULL, (StringList){ 0 }, error) ||
+            !prime_run(machine, ctx, (const char *[]){ "true", NULL }, error))
+            return NULL;
+    return machine_set_running(machine, ctx, false, error) ? g_steal_pointer(&machine) : NULL;
+}
+
+static void refill(Pools *pools, Pool *pool)
+{
+    g_autoptr(GError) error = NULL;
+    Machine *machine = make_warm(pools, pool, &error);
+    if (!machine && ctx_check(&pools->core->ctx, NULL))
+        log_warning("cannot refill the pool: %s", error->message);
+
+    guint ready, target;
+    {
+        hold_lock(&pools->lock);
+        if (machine)
+            g_queue_push_tail(&pool->ready, machine);
+        else
+            pool->retry_us = clock_monotonic_us() + RETRY_US;
+        ready = pool->ready.length;
+        target = pool_target(pools, pool);
+    }
+    log_debug("pool of %s with %u vCPU and %u MiB: %u of %u ready", pool->base->template->name,
+              pool->base->resources.vcpus, pool->base->resources.memory_mib, ready, target);
+}
+
+static void refill_main(void *data)
+{
+    Pools *pools = data;
+    bool refilled;
+    do {
+        g_autoptr(GPtrArray) surplus = g_ptr_array_new_with_free_func((GDestroyNotify)machine_discard);
+        shed(pools, surplus);
+        /* A machine is pooled only if a create could be admitted to use it. */
+        uint64_t pooled_mib;
+        Pool *pool = neediest(pools, &pooled_mib);
+        refilled = pool && admission_has_room(pools->core->admission, pooled_mib);
+        if (refilled)
+            refill(pools, pool);
+    } while (bell_wait(&pools->bell, &pools->core->ctx, refilled ? 0 : REVIEW_INTERVAL_MS));
+}
+
+Pools *pools_new(Core *core, GError **error)
+{
+    Pools *pools = g_new(Pools, 1);
+    *pools = (Pools){ .core = core,
+                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                      .all = g_ptr_array_new_with_free_func(pool_free) };
+    if (bell_init(&pools->bell, error) && thread_start(core->workers, "pool", refill_main, pools, error))
+        return pools;
+    pools_free(pools);
+    return NULL;
+}
+
+void pools_free(Pools *pools)
+{
+    g_ptr_array_unref(pools->all);
+    bell_clear(&pools->bell);
+    g_free(pools);
+}

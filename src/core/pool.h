@@ -1,0 +1,25 @@
+/* Warm pools: machines that were started from a base, warmed and paused, and that belong to nobody.
+ *
+ * A base that is in use keeps `[pool] size` of them, or as many as it had creates in the last minute, up to
+ * `[pool] max_size`. One thread refills the pools, a machine at a time, in the gaps between requests. */
+#pragma once
+
+#include "core/base.h"
+
+typedef struct Pools Pools;
+
+Pools *pools_new(Core *core, GError **error);
+/* After the core's workers have ended. */
+void pools_free(Pools *pools);
+
+/* Keeps a pool for this base whether or not it is asked for. */
+void pools_pin(Pools *pools, Base *base);
+/* A paused machine, or NULL. Either way it counts as demand for the base. */
+Machine *pools_take(Pools *pools, Base *base);
+
+/* Refilling holds back for a moment after a request, and for as long as a sandbox is starting. */
+void pools_note_request(Pools *pools);
+void pools_begin_start(Pools *pools);
+void pools_end_start(Pools *pools);
+/* A machine has ended, or room has come free. */
+void pools_review(Pools *pools);

@@ -1,0 +1,228 @@
+#include "core/sandbox.h"
+
+#include "base/cleanup.h"
+
+struct Sandboxes {
+    pthread_mutex_t lock;
+    GHashTable *by_id;
+};
+
+struct Sandbox {
+    Uuid id, org;
+    Latch *doomed;
+
+    pthread_mutex_t lock;
+    SandboxRow *row;
+    Machine *machine;
+    Latch *last_turn; /* NULL when the queue is empty */
+    unsigned queue_length;
+    unsigned users;
+    int64_t active_us, saved_active_us;
+};
+
+Sandbox *sandbox_ref(Sandbox *sandbox)
+{
+    return g_atomic_rc_box_acquire(sandbox);
+}
+
+static void sandbox_clear(void *data)
+{
+    Sandbox *sandbox = data;
+    latch_unref(sandbox->doomed);
+    sandbox_row_free(sandbox->row);
+    g_clear_pointer(&sandbox->machine, machine_unref);
+    pthread_mutex_destroy(&sandbox->lock);
+}
+
+void sandbox_unref(Sandbox *sandbox)
+{
+    g_atomic_rc_box_release_full(sandbox, sandbox_clear);
+}
+
+Sandboxes *sandboxes_new(void)
+{
+    Sandboxes *sandboxes = g_new(Sandboxes, 1);
+    pthread_mutex_init(&sandboxes->lock, NULL);
+    sandboxes->by_id = g_hash_table_new_full(uuid_hash, uuid_equal, NULL, (GDestroyNotify)sandbox_unref);
+    return sandboxes;
+}
+
+void sandboxes_free(Sandboxes *sandboxes)
+{
+    g_hash_table_unref(sandboxes->by_id);
+    pthread_mutex_destroy(&sandboxes->lock);
+    g_free(sandboxes);
+}
+
+Sandbox *sandboxes_add(Sandboxes *sandboxes, const SandboxRow *row)
+{
+    Sandbox *sandbox = g_atomic_rc_box_new0(Sandbox);
+    *sandbox = (Sandbox){
+        .id = row->id,
+        .org = row->org,
+        .doomed = latch_new(),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .row = sandbox_row_copy(row),
+        .active_us = row->active_us,
+        .saved_active_us = row->active_us,
+    };
+    hold_lock(&sandboxes->lock);
+    g_hash_table_insert(sandboxes->by_id, &sandbox->id, sandbox_ref(sandbox));
+    return sandbox;
+}
+
+void sandboxes_remove(Sandboxes *sandboxes, Sandbox *sandbox)
+{
+    hold_lock(&sandboxes->lock);
+    g_hash_table_remove(sandboxes->by_id, &sandbox->id);
+}
+
+Sandbox *sandboxes_find(Sandboxes *sandboxes, const Uuid *org, const Uuid *id, GError **error)
+{
+    hold_lock(&sandboxes->lock);
+    Sandbox *sandbox = g_hash_table_lookup(sandboxes->by_id, id);
+    if (!sandbox || !uuid_equal(&sandbox->org, org))
+        return fail_null(error, BERTH_ERROR_NOT_FOUND, "there is no sandbox %s",
+                         id_format(ID_SANDBOX, id).text);
+    return sandbox_ref(sandbox);
+}
+
+static void collect(void *id, void *sandbox, void *all)
+{
+    g_ptr_array_add(all, sandbox_ref(sandbox));
+}
+
+GPtrArray *sandboxes_all(Sandboxes *sandboxes)
+{
+    GPtrArray *all = g_ptr_array_new_with_free_func((GDestroyNotify)sandbox_unref);
+    hold_lock(&sandboxes->lock);
+    g_hash_table_foreach(sandboxes->by_id, collect, all);
+    return all;
+}
+
+const Uuid *sandbox_id(const Sandbox *sandbox)
+{
+    return &sandbox->id;
+}
+
+Latch *sandbox_doomed(const Sandbox *sandbox)
+{
+    return sandbox->doomed;
+}
+
+SandboxRow *sandbox_row(Sandbox *sandbox)
+{
+    hold_lock(&sandbox->lock);
+    SandboxRow *row = sandbox_row_copy(sandbox->row);
+    row->active_us = sandbox->active_us;
+    return row;
+}
+
+void sandbox_set_row(Sandbox *sandbox, const SandboxRow *row)
+{
+    hold_lock(&sandbox->lock);
+    sandbox_row_free(sandbox->row);
+    sandbox->row = sandbox_row_copy(row);
+}
+
+Machine *sandbox_machine(Sandbox *sandbox)
+{
+    hold_lock(&sandbox->lock);
+    return sandbox->machine ? machine_ref(sandbox->machine) : NULL;
+}
+
+Machine *sandbox_running_machine(Sandbox *sandbox, GError **error)
+{
+    hold_lock(&sandbox->lock);
+    SandboxState state = latch_fired(sandbox->doomed) ? SANDBOX_DELETING : sandbox->row->state;
+    if (state == SANDBOX_RUNNING && sandbox->machine)
+        return machine_ref(sandbox->machine);
+    IdText id = id_format(ID_SANDBOX, &sandbox->id);
+    if (state == SANDBOX_FAILED)
+        return fail_null(error, BERTH_ERROR_NOT_RUNNING, "sandbox %s has failed: %s", id.text,
+                         sandbox->row->failure);
+    return fail_null(error, BERTH_ERROR_NOT_RUNNING, "sandbox %s is %s, not running", id.text,
+                     state == SANDBOX_RUNNING ? "stopping" : sandbox_state_names[state]);
+}
+
+void sandbox_set_machine(Sandbox *sandbox, Machine *machine)
+{
+    g_autoptr(Machine) former = NULL;
+    hold_lock(&sandbox->lock);
+    former = sandbox->machine;
+    sandbox->machine = machine ? machine_ref(machine) : NULL;
+}
+
+Turn turn_take(Sandbox *sandbox)
+{
+    hold_lock(&sandbox->lock);
+    Turn turn = { sandbox_ref(sandbox), sandbox->last_turn, latch_new() };
+    sandbox->last_turn = latch_ref(turn.over);
+    sandbox->queue_length++;
+    return turn;
+}
+
+unsigned sandbox_queue_length(Sandbox *sandbox)
+{
+    hold_lock(&sandbox->lock);
+    return sandbox->queue_length;
+}
+
+void turn_wait(const Turn *turn)
+{
+    /* The wait fails only for want of a descriptor, and going ahead is never an option. */
+    while (turn->previous && !ctx_wait_latch(ctx_background(), turn->previous, NULL))
+        ctx_sleep(ctx_background(), 10, NULL);
+}
+
+void turn_end(Turn *turn)
+{
+    g_autoptr(Sandbox) sandbox = g_steal_pointer(&turn->sandbox);
+    if (!sandbox)
+        return;
+    turn_wait(turn);
+    hold_lock(&sandbox->lock);
+    if (--sandbox->queue_length == 0)
+        g_clear_pointer(&sandbox->last_turn, latch_unref);
+    latch_fire(turn->over, NULL);
+    g_clear_pointer(&turn->over, latch_unref);
+    g_clear_pointer(&turn->previous, latch_unref);
+}
+
+void sandbox_begin_use(Sandbox *sandbox)
+{
+    hold_lock(&sandbox->lock);
+    sandbox->users++;
+}
+
+void sandbox_end_use(Sandbox *sandbox)
+{
+    hold_lock(&sandbox->lock);
+    sandbox->users--;
+    sandbox->active_us = clock_wall_us();
+}
+
+Idleness sandbox_idleness(Sandbox *sandbox)
+{
+    hold_lock(&sandbox->lock);
+    bool in_use = sandbox->users > 0 || sandbox->row->state == SANDBOX_CREATING;
+    return (Idleness){ in_use ? clock_wall_us() : sandbox->active_us, sandbox->row->idle_timeout_ms,
+                       sandbox->row->idle_action };
+}
+
+bool sandbox_doom_if_unused(Sandbox *sandbox, int64_t active_us)
+{
+    hold_lock(&sandbox->lock);
+    if (sandbox->users || sandbox->active_us != active_us)
+        return false;
+    latch_fire(sandbox->doomed, NULL);
+    return true;
+}
+
+bool sandbox_mark_activity_saved(Sandbox *sandbox, int64_t active_us)
+{
+    hold_lock(&sandbox->lock);
+    bool later = active_us > sandbox->saved_active_us;
+    sandbox->saved_active_us = MAX(active_us, sandbox->saved_active_us);
+    return later;
+}

@@ -1,0 +1,71 @@
+/* The sandboxes of this node, as the server holds them between calls. For the files of src/core.
+ *
+ * Whatever changes a sandbox takes its turn first, so that changes run one at a time, in order, and with no
+ * lock held. */
+#pragma once
+
+#include "catalog/sandboxes.h"
+#include "core/machine.h"
+
+typedef struct Sandbox Sandbox;
+typedef struct Sandboxes Sandboxes;
+
+Sandboxes *sandboxes_new(void);
+void sandboxes_free(Sandboxes *sandboxes);
+/* Copies the row. */
+Sandbox *sandboxes_add(Sandboxes *sandboxes, const SandboxRow *row);
+void sandboxes_remove(Sandboxes *sandboxes, Sandbox *sandbox);
+/* Fails with NOT_FOUND. */
+Sandbox *sandboxes_find(Sandboxes *sandboxes, const Uuid *org, const Uuid *id, GError **error);
+/* An array that holds a reference to each. */
+GPtrArray *sandboxes_all(Sandboxes *sandboxes);
+
+Sandbox *sandbox_ref(Sandbox *sandbox);
+void sandbox_unref(Sandbox *sandbox);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Sandbox, sandbox_unref)
+
+const Uuid *sandbox_id(const Sandbox *sandbox);
+/* A copy of its row as it now stands. */
+SandboxRow *sandbox_row(Sandbox *sandbox);
+/* A reference, or NULL. */
+Machine *sandbox_machine(Sandbox *sandbox);
+/* The same, but fails with NOT_RUNNING, and the reason, unless it can take a call. */
+Machine *sandbox_running_machine(Sandbox *sandbox, GError **error);
+/* Fired when a delete has been accepted, to cancel what is ahead of it. */
+Latch *sandbox_doomed(const Sandbox *sandbox);
+
+typedef struct {
+    Sandbox *sandbox;
+    Latch *previous; /* the turn begins when this has fired; NULL if it need not wait */
+    Latch *over;
+} Turn;
+
+/* Joins the queue. */
+Turn turn_take(Sandbox *sandbox);
+/* How many have joined it and not yet ended. */
+unsigned sandbox_queue_length(Sandbox *sandbox);
+/* Every turn ends within a bounded time, or is cancelled when the core closes, so this wait takes no Ctx. */
+void turn_wait(const Turn *turn);
+/* Waits for the turn if need be, and passes it on. */
+void turn_end(Turn *turn);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Turn, turn_end)
+
+/* These two are for the holder of the turn. The first copies the row; the second takes a reference. */
+void sandbox_set_row(Sandbox *sandbox, const SandboxRow *row);
+void sandbox_set_machine(Sandbox *sandbox, Machine *machine);
+
+/* Between these two it is not idle. */
+void sandbox_begin_use(Sandbox *sandbox);
+void sandbox_end_use(Sandbox *sandbox);
+
+typedef struct {
+    int64_t active_us; /* now, while it is in use */
+    int64_t timeout_ms;
+    IdleAction action;
+} Idleness;
+
+Idleness sandbox_idleness(Sandbox *sandbox);
+/* Dooms it unless it has been used since `active_us`, so that no call can slip in before the delete. */
+bool sandbox_doom_if_unused(Sandbox *sandbox, int64_t active_us);
+/* True if `active_us` is later than what this was last called with. */
+bool sandbox_mark_activity_saved(Sandbox *sandbox, int64_t active_us);

@@ -1,0 +1,97 @@
+#include "core/templates.h"
+
+#include "base/cleanup.h"
+#include "base/fs.h"
+#include "base/text.h"
+
+#include <string.h>
+
+#define DIGEST_LEAD "sha256:"
+#define REFERENCE_MAX_BYTES 256
+
+static const Resources default_resources = { .vcpus = 1, .memory_mib = 512, .disk_mib = 16 * 1024 };
+
+static const char *const *const default_warm_commands[] = {
+    (const char *const[]){ "sh", "-c", "echo", NULL },
+    (const char *const[]){ "bash", "-l", "-c", "true", NULL },
+    (const char *const[]){ "python3", "-c", "print(1)", NULL },
+    NULL,
+};
+
+Template *template_ref(Template *template)
+{
+    return g_atomic_rc_box_acquire(template);
+}
+
+static void template_clear(void *data)
+{
+    Template *template = data;
+    g_free(template->digest);
+    fd_close(&template->root_disk_fd);
+    fd_close(&template->system_disk_fd);
+    fd_close(&template->kernel_fd);
+    g_clear_pointer(&template->initramfs, g_bytes_unref);
+}
+
+void template_unref(Template *template)
+{
+    g_atomic_rc_box_release_full(template, template_clear);
+}
+
+Template *template_open_default(const Config *config, const Ctx *ctx, const Progress *progress,
+                                GError **error)
+{
+    ImageSettings settings = { config->cache.dir, config->image.mirror, config->image.suite };
+    g_autoptr(SystemImages) images = system_images_ensure(&settings, ctx, false, progress, error);
+    if (!images)
+        return NULL;
+
+    g_autoptr(Template) template = g_atomic_rc_box_new0(Template);
+    *template = (Template){
+        .name = TEMPLATE_DEFAULT,
+        .digest = g_strconcat(DIGEST_LEAD, digest_format(&images->base_digest).text, NULL),
+        .user = "user",
+        .warm_commands = default_warm_commands,
+        .root_disk_fd = -1,
+        .system_disk_fd = -1,
+        .kernel_fd = -1,
+    };
+    if ((template->root_disk_fd = fs_open_read(images->base_disk_path, error)) < 0 ||
+        (template->system_disk_fd = fs_open_read(images->modules_disk_path, error)) < 0 ||
+        (template->kernel_fd = fs_open_read(images->kernel_path, error)) < 0 ||
+        !(template->initramfs = system_images_initramfs(images, error)))
+        return NULL;
+
+    Digest parts[] = {
+        images->kernel_digest,
+        crypto_sha256(g_bytes_get_data(template->initramfs, NULL), g_bytes_get_size(template->initramfs)),
+    };
+    template->system_digest = crypto_sha256(parts, sizeof parts);
+    return g_steal_pointer(&template);
+}
+
+static bool is_digest(const char *text)
+{
+    Digest digest;
+    return g_str_has_prefix(text, DIGEST_LEAD) &&
+           hex_decode(text + strlen(DIGEST_LEAD), &digest, sizeof digest);
+}
+
+bool template_choose(const char *reference, TemplateChoice *choice, GError **error)
+{
+    reference = reference ? reference : TEMPLATE_DEFAULT;
+    const char *rest = reference + strcspn(reference, ":@");
+    if (rest == reference || strlen(reference) > REFERENCE_MAX_BYTES || (*rest == ':' && !rest[1]) ||
+        (*rest == '@' && !is_digest(rest + 1)))
+        return fail_field(error, BERTH_ERROR_INVALID, "template",
+                          "\"%.100s\" is not a template; write name, name:tag or name@sha256:HEX", reference);
+
+    g_autofree char *name = g_strndup(reference, (size_t)(rest - reference));
+    bool known_name = g_str_equal(name, TEMPLATE_DEFAULT) || g_str_equal(name, "seed");
+    bool known_tag = *rest != ':' || g_str_equal(rest, ":latest") || g_str_equal(rest, ":default");
+    if (!known_name || !known_tag)
+        return fail_field(error, BERTH_ERROR_NOT_FOUND, "template",
+                          "there is no template \"%s\"; this server has \"" TEMPLATE_DEFAULT "\"", reference);
+    *choice = (TemplateChoice){ TEMPLATE_DEFAULT, *rest == '@' ? rest + 1 : NULL, default_resources };
+    return true;
+}

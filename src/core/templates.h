@@ -1,0 +1,37 @@
+/* Templates: the unbooted images that sandboxes are made from. */
+#pragma once
+
+#include "base/crypto.h"
+#include "catalog/sandboxes.h"
+#include "core/core.h"
+#include "image/system.h"
+
+#define TEMPLATE_DEFAULT "base"
+
+/* Immutable. Its descriptors are read-only, and stay good if the cache is rebuilt or emptied. */
+typedef struct {
+    const char *name;
+    char *digest;         /* "sha256:HEX", of the root disk */
+    Digest system_digest; /* of the kernel, its modules and the agent */
+    const char *user;
+    /* Commands that its sandboxes are likely to run first. Ends with NULL. */
+    const char *const *const *warm_commands;
+    int root_disk_fd, system_disk_fd, kernel_fd;
+    GBytes *initramfs;
+} Template;
+
+/* The `base` template, whose images are built first if the cache lacks them. */
+Template *template_open_default(const Config *config, const Ctx *ctx, const Progress *progress,
+                                GError **error);
+Template *template_ref(Template *template);
+void template_unref(Template *template);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Template, template_unref)
+
+typedef struct {
+    const char *name;
+    const char *digest; /* that the reference insists on, pointing into it; or NULL */
+    Resources defaults;
+} TemplateChoice;
+
+/* `reference` is name, name:tag or name@sha256:HEX; NULL is the default. Fails with INVALID or NOT_FOUND. */
+bool template_choose(const char *reference, TemplateChoice *choice, GError **error);

@@ -1,0 +1,39 @@
+/* The guest that a keeper runs, and all that it needs. For the keeper's own files.
+ *
+ * It lasts as long as the process: the kernel frees everything when the keeper ends. */
+#pragma once
+
+#include "keeper/block_map.h"
+#include "keeper/network.h"
+#include "keeper/protocol.h"
+#include "vmm/console.h"
+
+#include <pthread.h>
+
+typedef struct {
+    Network *network;
+    BlockMap *root_disk;
+    Console console, vmm_log; /* the main thread's */
+    int lease_timer_fd;
+    Latch *broken; /* fired, with the cause, when a part of the keeper fails */
+    Latch *ended;  /* fired once `ending` is set */
+    KeeperEnding ending;
+    _Atomic int64_t epoch;
+
+    /* Calls on the VMM take turns, so this one lock is held while they wait. */
+    pthread_mutex_t vmm_turn;
+    Vmm *vmm;
+    bool running, wanted_running;
+    int64_t lease_deadline_us;
+} Guest;
+
+/* On the main thread. Confines the process, and returns when the guest is running: restored, or booted as
+ * far as its agent. */
+bool guest_launch(Guest *guest, const KeeperLaunch *launch, const Ctx *ctx, GError **error);
+/* On the main thread, once the VMM has ended or the guest is broken: works out why and fires `ended`. */
+void guest_end(Guest *guest);
+
+bool guest_claim(Guest *guest, const Ctx *ctx, int64_t epoch, int64_t lease_deadline_us, GError **error);
+bool guest_set_running(Guest *guest, const Ctx *ctx, bool running, GError **error);
+/* Pauses the guest if its lease has run out. If that fails the guest is broken. */
+void guest_check_lease(Guest *guest);

@@ -1,0 +1,140 @@
+#include "keeper/keeper.h"
+
+#include "base/cleanup.h"
+#include "base/thread.h"
+#include "keeper/requests.h"
+
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+typedef struct {
+    Guest *guest;
+    Channel *channel;
+} Connection;
+
+static void serve_connection(void *data)
+{
+    g_autofree Connection *connection = data;
+    g_autoptr(Channel) channel = connection->channel;
+    requests_serve(connection->guest, channel);
+}
+
+static void serve_owner(void *data)
+{
+    g_autofree Connection *connection = data;
+    g_autoptr(Channel) channel = connection->channel;
+    requests_watch(connection->guest, channel);
+    if (connection->guest->epoch == 0)
+        _exit(EXIT_SUCCESS);
+}
+
+/* Takes the channel. */
+static bool start_connection(Guest *guest, Channel *channel, ThreadFunc *serve)
+{
+    Connection *connection = g_new(Connection, 1);
+    *connection = (Connection){ guest, channel };
+    if (thread_start(NULL, "request", serve, connection, NULL))
+        return true;
+    channel_free(channel);
+    g_free(connection);
+    return false;
+}
+
+static void check_lease(void *guest)
+{
+    guest_check_lease(guest);
+}
+
+static void handle_lease_timer(Guest *guest)
+{
+    uint64_t expirations;
+    g_autoptr(GError) error = NULL;
+    if (read(guest->lease_timer_fd, &expirations, sizeof expirations) > 0 &&
+        !thread_start(NULL, "lease", check_lease, guest, &error))
+        latch_fire(guest->broken, error);
+}
+
+static void serve(Guest *guest)
+{
+    enum {
+        LISTENER,
+        CONSOLE,
+        VMM_LOG,
+        LEASE,
+        VMM_EXIT,
+        BROKEN,
+        COUNT
+    };
+    for (;;) {
+        bool alive = !latch_fired(guest->ended);
+        struct pollfd fds[COUNT] = {
+            [LISTENER] = { KEEPER_FD_LISTENER, POLLIN },
+            [CONSOLE] = { guest->console.fd, POLLIN },
+            [VMM_LOG] = { guest->vmm_log.fd, POLLIN },
+            [LEASE] = { guest->lease_timer_fd, POLLIN },
+            [VMM_EXIT] = { alive ? vmm_exit_fd(guest->vmm) : -1, POLLIN },
+            [BROKEN] = { alive ? latch_fd(guest->broken) : -1, POLLIN },
+        };
+        if (!ctx_poll(ctx_background(), fds, COUNT, NULL))
+            return;
+
+        int fd = fds[LISTENER].revents ? accept4(KEEPER_FD_LISTENER, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)
+                                       : -1;
+        if (fd >= 0)
+            start_connection(guest, channel_new(fd), serve_connection);
+        if (fds[CONSOLE].revents)
+            console_read(&guest->console);
+        if (fds[VMM_LOG].revents)
+            console_read(&guest->vmm_log);
+        if (fds[LEASE].revents)
+            handle_lease_timer(guest);
+        if (fds[VMM_EXIT].revents || fds[BROKEN].revents)
+            guest_end(guest);
+    }
+}
+
+static bool launch(Guest *guest, Channel *owner, GError **error)
+{
+    /* Listening again makes this process the one that SO_PEERCRED names, which is how a later server finds
+     * it. */
+    if (listen(KEEPER_FD_LISTENER, SOMAXCONN) < 0)
+        return fail_errno(error, "listen");
+    Ctx ctx = ctx_with_peer(ctx_background(), channel_fd(owner));
+    KeeperLaunch request;
+    return keeper_expect(owner, &ctx, KEEPER_LAUNCH, keeper_launch_codec, &request, error) &&
+           guest_launch(guest, &request, &ctx, error);
+}
+
+/* Sets up what a launch does, short of a guest. */
+static bool probe(GError **error)
+{
+    int net_tap_fd, control_tap_fd;
+    const VmmShape shape = { .name = "qemu", .program = "/usr/bin/true" };
+    return network_new(0, &net_tap_fd, &control_tap_fd, error) && vmm_confine(&shape, error);
+}
+
+int keeper_main(int argc, char **argv)
+{
+    /* As the first process of its PID namespace it takes the VMM with it, however it ends. */
+    if (argc != 2 || getpid() != 1) {
+        fputs("berth: `berth serve` starts keepers; this command is not for people\n", stderr);
+        return EXIT_FAILURE;
+    }
+    prctl(PR_SET_NAME, "berth-keeper");
+    mallopt(M_ARENA_MAX, 1);
+
+    static Guest guest;
+    Channel *owner = channel_new(KEEPER_FD_OWNER);
+    GError *error = NULL;
+    bool probing = g_str_equal(argv[1], "probe");
+    if (!(probing ? probe(&error) : launch(&guest, owner, &error)))
+        keeper_send_error(owner, ctx_background(), error);
+    else if (channel_send(owner, ctx_background(), KEEPER_OK, NULL, NULL, NULL) && !probing &&
+             start_connection(&guest, owner, serve_owner))
+        serve(&guest);
+    /* Other threads are still at work, so no exit handler may run. */
+    _exit(EXIT_FAILURE);
+}

@@ -1,0 +1,36 @@
+/* The server's side of starting a keeper, finding one again, and ending one. */
+#pragma once
+
+#include "keeper/protocol.h"
+
+#include <sys/types.h>
+
+/* A keeper, as the server holds it. Safe from any thread, except that one at a time may use `watch`. */
+typedef struct {
+    int run_dir_fd; /* borrowed */
+    char *name;     /* its socket is NAME.sock in the run directory */
+    int pidfd;      /* readable once it, and so its VMM, has ended */
+    Channel *watch; /* gives ENDED, or closes if the keeper dies */
+} KeeperHandle;
+
+/* `fds` holds KEEPER_FD_COUNT borrowed descriptors, those from KEEPER_FD_SCRATCH on being the caller's to
+ * fill in or leave at -1. Returns once the guest is running. */
+KeeperHandle *keeper_launch(int run_dir_fd, const char *name, const KeeperLaunch *launch, const int *fds,
+                            const Ctx *ctx, GError **error);
+/* Finds one that an earlier server started. Fails with NOT_FOUND, having removed its socket, if it is gone;
+ * with UNSUPPORTED if it is newer than this server. One that does not answer is killed. */
+KeeperHandle *keeper_adopt(int run_dir_fd, const char *name, const Ctx *ctx, int64_t *epoch, GError **error);
+/* The names that have a socket in the run directory. */
+char **keeper_list(int run_dir_fd, GError **error);
+
+/* Kills it and its VMM, waits until they have gone, and removes its socket. Repeatable. */
+void keeper_destroy(KeeperHandle *keeper);
+/* Lets go. A keeper that has been claimed runs on. */
+void keeper_handle_free(KeeperHandle *keeper);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(KeeperHandle, keeper_handle_free)
+
+/* Sends a request on a new connection, from which the caller reads the replies. */
+Channel *keeper_request(KeeperHandle *keeper, const Ctx *ctx, uint8_t type, int64_t epoch, GError **error);
+
+/* Whether a keeper can set up its namespaces, taps, rules and jail on this host. Starts no guest. */
+bool keeper_probe(const Ctx *ctx, GError **error);

@@ -1,0 +1,21 @@
+/* The last few lines that a guest or its VMM wrote, kept to explain a failure. For one thread. */
+#pragma once
+
+#include "base/error.h"
+
+#define CONSOLE_KEPT_BYTES 8192
+
+typedef struct {
+    int fd; /* ours; -1 once the writer has gone */
+    size_t size;
+    char text[CONSOLE_KEPT_BYTES + 1];
+} Console;
+
+/* `writer_fd` is the other end, for the caller to hand on and close. */
+bool console_init(Console *console, int *writer_fd, GError **error);
+/* Takes in what has arrived, without waiting. False if there was nothing. */
+bool console_read(Console *console);
+/* What follows `mark` on the last complete line that has it, or NULL. It is the guest's text: hostile. */
+char *console_find(const Console *console, const char *mark);
+/* The last line that is not empty, or NULL. */
+char *console_last_line(const Console *console);

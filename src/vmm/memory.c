@@ -1,0 +1,60 @@
+/* The VMM maps its memory image privately, so the kernel gives it an anonymous copy of each page that it
+ * writes. /proc/PID/pagemap tells those from the pages that still belong to the image's file, with no help
+ * from the VMM and no cost while the guest runs. */
+#include "vmm/memory.h"
+
+#include "base/cleanup.h"
+#include "base/fs.h"
+#include "base/io.h"
+
+#define PAGEMAP_PRESENT (UINT64_C(1) << 63)
+#define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
+#define PAGEMAP_FILE (UINT64_C(1) << 61)
+
+#define WINDOW_PAGES 4096UL
+#define RUN_MAX_PAGES 64
+
+static bool is_dirty(uint64_t entry)
+{
+    return (entry & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED)) && !(entry & PAGEMAP_FILE);
+}
+
+static bool read_run(const GuestMemory *memory, uint64_t offset, void *buffer, size_t size, GError **error)
+{
+    struct iovec local = { buffer, size };
+    struct iovec remote = { (void *)(uintptr_t)(memory->address + offset),
+                            size }; // NOLINT(performance-no-int-to-ptr)
+    ssize_t got = process_vm_readv(memory->pid, &local, 1, &remote, 1, 0);
+    if (got >= 0 && (size_t)got < size)
+        errno = EFAULT;
+    return (got >= 0 && (size_t)got == size) || fail_errno(error, "cannot read the guest's memory");
+}
+
+bool guest_memory_read_dirty(const GuestMemory *memory, VmmPagesFunc *func, void *data, GError **error)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/pagemap", memory->pid);
+    auto_fd int pagemap = fs_open_read(path, error);
+    if (pagemap < 0)
+        return false;
+
+    g_autofree uint64_t *entries = g_new(uint64_t, WINDOW_PAGES);
+    g_autofree uint8_t *buffer = g_malloc(RUN_MAX_PAGES * VMM_PAGE_BYTES);
+    uint64_t total = memory->size_bytes / VMM_PAGE_BYTES;
+    for (uint64_t first = 0; first < total; first += WINDOW_PAGES) {
+        size_t count = MIN(WINDOW_PAGES, total - first);
+        uint64_t position = (memory->address / VMM_PAGE_BYTES + first) * sizeof *entries;
+        if (!io_pread_exact(pagemap, entries, count * sizeof *entries, position, error))
+            return fail_prefix(error, "%s", path);
+
+        for (size_t start = 0, end; start < count; start = MAX(end, start + 1)) {
+            for (end = start; end < count && end - start < RUN_MAX_PAGES && is_dirty(entries[end]);)
+                end++;
+            uint64_t offset = (first + start) * VMM_PAGE_BYTES;
+            size_t size = (end - start) * VMM_PAGE_BYTES;
+            if (size &&
+                !(read_run(memory, offset, buffer, size, error) && func(data, offset, buffer, size, error)))
+                return false;
+        }
+    }
+    return true;
+}

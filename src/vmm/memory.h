@@ -1,0 +1,14 @@
+/* A guest's memory, reached through its VMM's address space. */
+#pragma once
+
+#include "vmm/vmm.h"
+
+#include <sys/types.h>
+
+typedef struct {
+    pid_t pid;
+    uint64_t address;
+    uint64_t size_bytes;
+} GuestMemory;
+
+bool guest_memory_read_dirty(const GuestMemory *memory, VmmPagesFunc *func, void *data, GError **error);
