@@ -40,8 +40,9 @@ HttpHeaders *http_exchange_response_headers(HttpExchange *exchange);
 /* The response's status, or 0 until it has begun. */
 int http_exchange_status(const HttpExchange *exchange);
 
-/* Sends a whole response at once. `content_type` may be NULL. The body of an answer to HEAD is dropped,
- * here and below. A header that cannot be sent fails with INTERNAL, and the response has then not begun. */
+/* Sends a whole response, and fails with TIMEOUT if the client stalls. `content_type` may be NULL. Here and
+ * below, the body of an answer to HEAD is dropped, and a header that cannot be sent fails with INTERNAL: the
+ * response has then not begun, and its headers are cleared. */
 bool http_exchange_respond(HttpExchange *exchange, const Ctx *ctx, int status, const char *content_type,
                            const void *body, size_t size, GError **error);
 

@@ -1,1 +1,16 @@
-http_dep = declare_dependency(dependencies: base_dep)
+# http-parser is no longer maintained, but Debian 12 and Ubuntu 24.04 do not have its successor.
+llhttp = dependency('libllhttp', include_type: 'system', required: false)
+if llhttp.found()
+  http1_library = declare_dependency(compile_args: '-DHAVE_LLHTTP', dependencies: llhttp)
+else
+  http1_library = cc.find_library('http_parser', has_headers: 'http_parser.h')
+endif
+
+http_deps = [base_dep, dependency('libssl', version: '>= 3', include_type: 'system')]
+http_dep = declare_dependency(
+  link_with: static_library('http',
+    'address.c', 'client.c', 'exchange.c', 'headers.c', 'http1.c', 'http1_body.c', 'http1_head.c',
+    'http1_server.c', 'http1_tokens.c', 'message.c', 'router.c', 'server.c', 'sse.c', 'stream.c', 'tls.c',
+    'url.c', 'websocket.c', 'websocket_frame.c',
+    dependencies: [http_deps, http1_library]),
+  dependencies: http_deps)

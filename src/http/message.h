@@ -4,9 +4,10 @@
  * Transfer-Encoding among the headers is left out. */
 #pragma once
 
+#include "base/ctx.h"
 #include "http/headers.h"
 
-#include <stdint.h>
+#include <sys/types.h>
 
 #define HTTP_SIZE_UNKNOWN INT64_C(-1)
 
@@ -29,3 +30,12 @@ typedef struct {
 
 /* "Not Found", or "" for a status that has no name. */
 const char *http_status_text(int status);
+/* Whether `text` can be a request's target. */
+bool http_is_target(const char *text);
+/* False for the statuses that never have a body. */
+bool http_status_has_body(int status);
+
+/* At least one byte of a body, 0 at its end, or -1. */
+typedef ssize_t HttpReadFunc(void *source, const Ctx *ctx, void *buffer, size_t capacity, GError **error);
+/* A whole body, followed by a NUL that its size leaves out. Fails with TOO_LARGE. */
+GBytes *http_body_collect(HttpReadFunc *func, void *source, const Ctx *ctx, size_t max_bytes, GError **error);

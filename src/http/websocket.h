@@ -6,33 +6,9 @@
 
 #include "http/client.h"
 #include "http/exchange.h"
+#include "http/websocket_frame.h"
 
 typedef struct WebSocket WebSocket;
-
-typedef enum {
-    WEBSOCKET_TEXT = 1,
-    WEBSOCKET_BINARY = 2,
-    WEBSOCKET_CLOSE = 8,
-} WebSocketType;
-
-enum {
-    WEBSOCKET_CLOSE_NORMAL = 1000,
-    WEBSOCKET_CLOSE_GOING_AWAY = 1001,
-    WEBSOCKET_CLOSE_PROTOCOL = 1002,
-    WEBSOCKET_CLOSE_UNSUPPORTED = 1003,
-    WEBSOCKET_CLOSE_NO_CODE = 1005, /* only received: the peer gave none */
-    WEBSOCKET_CLOSE_BAD_DATA = 1007,
-    WEBSOCKET_CLOSE_POLICY = 1008,
-    WEBSOCKET_CLOSE_TOO_LARGE = 1009,
-    WEBSOCKET_CLOSE_INTERNAL = 1011,
-};
-
-typedef struct {
-    WebSocketType type;
-    const char *data; /* followed by a NUL; valid UTF-8 for TEXT, and for CLOSE, where it is the reason */
-    size_t size;
-    int close_code;
-} WebSocketMessage;
 
 /* Answers the handshake. Fails with INVALID, having sent nothing, if the request is not one. */
 WebSocket *websocket_accept(HttpExchange *exchange, const Ctx *ctx, size_t max_message_bytes, GError **error);

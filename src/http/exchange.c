@@ -1,0 +1,203 @@
+#include "http/exchange_carrier.h"
+
+#include "base/io.h"
+
+#include <string.h>
+
+/* A client must take this much of a whole response within each client timeout. */
+#define RESPONSE_PIECE_BYTES (256 * KIB)
+
+bool http_exchange_open(HttpExchange *exchange, GError **error)
+{
+    const char *target = exchange->request.target;
+    size_t size = strcspn(target, "?");
+    exchange->path = g_strndup(target, size);
+    g_autofree char *decoded = url_decode(target, size, error);
+    return decoded && (!target[size] || url_query_parse(target + size + 1, &exchange->query, error));
+}
+
+void http_exchange_clear(HttpExchange *exchange)
+{
+    g_clear_pointer(&exchange->path, g_free);
+    url_query_clear(&exchange->query);
+    http_headers_clear(&exchange->response_headers);
+}
+
+const HttpRequest *http_exchange_request(const HttpExchange *exchange)
+{
+    return &exchange->request;
+}
+
+const char *http_exchange_header(const HttpExchange *exchange, const char *name)
+{
+    return http_headers_get(exchange->request.headers, name);
+}
+
+const char *http_exchange_path(const HttpExchange *exchange)
+{
+    return exchange->path;
+}
+
+const UrlQuery *http_exchange_query(const HttpExchange *exchange)
+{
+    return &exchange->query;
+}
+
+const Address *http_exchange_peer(const HttpExchange *exchange)
+{
+    return exchange->peer;
+}
+
+bool http_exchange_is_secure(const HttpExchange *exchange)
+{
+    return exchange->secure;
+}
+
+const Ctx *http_exchange_server_ctx(const HttpExchange *exchange)
+{
+    return exchange->server_ctx;
+}
+
+const Ctx *http_exchange_ctx(const HttpExchange *exchange)
+{
+    return &exchange->ctx;
+}
+
+/* Says who was at fault, unless it was the caller's own Ctx that ended. */
+static void explain_read(const HttpExchange *exchange, const Ctx *ctx, const char *lateness,
+                         const GError *cause, GError **error)
+{
+    if (error_is(cause, BERTH_ERROR_TIMEOUT) && ctx_check(ctx, NULL))
+        fail(error, BERTH_ERROR_TIMEOUT, "the request's body %s %s", lateness,
+             duration_format(exchange->client_timeout_ms).text);
+    else if (error_is(cause, BERTH_ERROR_PROTOCOL))
+        fail(error, BERTH_ERROR_INVALID, "%s", cause->message);
+    else
+        fail_with(error, cause);
+}
+
+ssize_t http_exchange_read(HttpExchange *exchange, const Ctx *ctx, void *buffer, size_t capacity,
+                           GError **error)
+{
+    if (exchange->upgraded)
+        return exchange->ops->read(exchange->carrier, ctx, buffer, capacity, error);
+
+    Ctx patience = ctx_with_timeout(ctx, exchange->client_timeout_ms);
+    g_autoptr(GError) cause = NULL;
+    ssize_t got = exchange->ops->read(exchange->carrier, &patience, buffer, capacity, &cause);
+    if (got < 0)
+        explain_read(exchange, ctx, "stalled for", cause, error);
+    return got;
+}
+
+GBytes *http_exchange_read_all(HttpExchange *exchange, const Ctx *ctx, size_t max_bytes, GError **error)
+{
+    int64_t declared = exchange->request.body_size;
+    if (declared > 0 && (uint64_t)declared > max_bytes)
+        return fail_null(error, BERTH_ERROR_TOO_LARGE, "the body is larger than the limit of %zu bytes",
+                         max_bytes);
+
+    Ctx patience = ctx_with_timeout(ctx, exchange->client_timeout_ms);
+    g_autoptr(GError) cause = NULL;
+    GBytes *body = http_body_collect(exchange->ops->read, exchange->carrier, &patience, max_bytes, &cause);
+    if (!body)
+        explain_read(exchange, ctx, "did not arrive within", cause, error);
+    return body;
+}
+
+HttpHeaders *http_exchange_response_headers(HttpExchange *exchange)
+{
+    return &exchange->response_headers;
+}
+
+int http_exchange_status(const HttpExchange *exchange)
+{
+    return exchange->status;
+}
+
+static bool check_headers(HttpHeaders *headers, GError **error)
+{
+    for (size_t i = 0; i < headers->count; i++) {
+        const HttpField *field = &headers->fields[i];
+        if (http_is_token(field->name, strlen(field->name)) &&
+            http_is_field_value(field->value, strlen(field->value)))
+            continue;
+        fail(error, BERTH_ERROR_INTERNAL, "the response header %s holds characters that HTTP forbids",
+             field->name);
+        /* Leave the way clear for an error response. */
+        http_headers_clear(headers);
+        return false;
+    }
+    return true;
+}
+
+/* Settles the head, which the caller then sends. */
+static bool start_response(HttpExchange *exchange, HttpResponse *head, const char *content_type,
+                           GError **error)
+{
+    if (exchange->status)
+        return fail(error, BERTH_ERROR_INTERNAL, "the response has already begun");
+    if (content_type)
+        http_headers_add(&exchange->response_headers, "Content-Type", content_type);
+    if (!check_headers(&exchange->response_headers, error))
+        return false;
+    head->headers = &exchange->response_headers;
+    exchange->status = head->status;
+    return true;
+}
+
+bool http_exchange_respond(HttpExchange *exchange, const Ctx *ctx, int status, const char *content_type,
+                           const void *body, size_t size, GError **error)
+{
+    HttpResponse head = { .status = status, .body_size = (int64_t)size };
+    if (!start_response(exchange, &head, content_type, error))
+        return false;
+
+    const char *rest = body;
+    for (const HttpResponse *unsent = &head;; unsent = NULL) {
+        Ctx patience = ctx_with_timeout(ctx, exchange->client_timeout_ms);
+        size_t piece = MIN(size, RESPONSE_PIECE_BYTES);
+        if (!exchange->ops->write(exchange->carrier, &patience, unsent, rest, piece, piece == size, error))
+            return false;
+        if (piece == size)
+            return true;
+        rest += piece;
+        size -= piece;
+    }
+}
+
+bool http_exchange_begin(HttpExchange *exchange, const Ctx *ctx, int status, const char *content_type,
+                         int64_t body_size, GError **error)
+{
+    HttpResponse head = { .status = status, .body_size = body_size };
+    return start_response(exchange, &head, content_type, error) &&
+           exchange->ops->write(exchange->carrier, ctx, &head, NULL, 0, false, error);
+}
+
+bool http_exchange_write(HttpExchange *exchange, const Ctx *ctx, const void *data, size_t size,
+                         GError **error)
+{
+    g_assert(exchange->status);
+    return exchange->ops->write(exchange->carrier, ctx, NULL, data, size, false, error);
+}
+
+bool http_exchange_end(HttpExchange *exchange, const Ctx *ctx, GError **error)
+{
+    g_assert(exchange->status);
+    return exchange->ops->write(exchange->carrier, ctx, NULL, NULL, 0, true, error);
+}
+
+bool http_exchange_wants_upgrade(const HttpExchange *exchange, const char *protocol)
+{
+    return exchange->may_upgrade && http_headers_lists(exchange->request.headers, "Connection", "upgrade") &&
+           http_headers_lists(exchange->request.headers, "Upgrade", protocol);
+}
+
+bool http_exchange_upgrade(HttpExchange *exchange, const Ctx *ctx, const char *protocol, GError **error)
+{
+    g_assert(http_exchange_wants_upgrade(exchange, protocol));
+    http_headers_add(&exchange->response_headers, "Connection", "Upgrade");
+    http_headers_add(&exchange->response_headers, "Upgrade", protocol);
+    exchange->upgraded = http_exchange_begin(exchange, ctx, 101, NULL, HTTP_SIZE_UNKNOWN, error);
+    return exchange->upgraded;
+}

@@ -1,0 +1,214 @@
+#include "http/http1_server.h"
+
+#include "base/cleanup.h"
+#include "base/log.h"
+#include "http/exchange_carrier.h"
+#include "http/http1.h"
+
+#include <string.h>
+
+/* This much of a body that its handler left unread is worth reading to keep the connection. */
+#define DRAIN_MAX_BYTES (256 * KIB)
+#define LINGER_QUIET_MS 2000
+
+/* One request and its response. */
+typedef struct {
+    const Http1Connection *connection;
+    const Http1Head *head;
+    Http1Body body;
+
+    Http1Writer writer;
+    bool drops_body;
+    bool closes;
+
+    /* What the reading thread tells the writing one. It is held while "100 Continue" is sent, so that the
+     * response cannot overtake that. */
+    pthread_mutex_t lock;
+    bool owes_continue;
+    bool read_failed;
+    int64_t unread_bytes; /* of a sized body */
+} Turn;
+
+static void close_gently(const Http1Connection *connection, const Ctx *ctx)
+{
+    Ctx patience = ctx_with_timeout(ctx, connection->spec->client_timeout_ms);
+    stream_end(connection->stream);
+    stream_linger(connection->stream, &patience, LINGER_QUIET_MS);
+}
+
+void http1_refuse(const Http1Connection *connection, const Ctx *ctx, int status, const char *message)
+{
+    const HttpServerSpec *spec = connection->spec;
+    log_debug("refused a request from %s with %d: %s", address_format(&connection->peer).text, status,
+              message);
+
+    g_auto(HttpHeaders) headers = { 0 };
+    g_autofree char *body = NULL;
+    if (spec->word_refusal) {
+        body = spec->word_refusal(status, message, &headers, spec->data);
+    } else {
+        body = g_strconcat(message, "\n", NULL);
+        http_headers_add(&headers, "Content-Type", "text/plain; charset=utf-8");
+    }
+    http_headers_add(&headers, "Connection", "close");
+
+    Http1Writer writer = { .framing = HTTP1_SIZED, .left = (int64_t)strlen(body) };
+    g_autoptr(GString) head = g_string_new(NULL);
+    http1_format_status_line(head, status);
+    http1_format_framing(head, writer.framing, writer.left);
+    Ctx patience = ctx_with_timeout(ctx, spec->client_timeout_ms);
+    if (http1_format_headers(head, &headers, NULL) &&
+        http1_write(connection->stream, &patience, &writer, head, body, strlen(body), true, NULL))
+        close_gently(connection, ctx);
+}
+
+static bool invite_body(Turn *turn, const Ctx *ctx, GError **error)
+{
+    static const char invitation[] = "HTTP/1.1 100 Continue\r\n\r\n";
+    struct iovec part = { (void *)invitation, sizeof invitation - 1 };
+
+    hold_lock(&turn->lock);
+    if (!turn->owes_continue)
+        return true;
+    turn->owes_continue = false;
+    turn->writer.failed = !stream_write(turn->connection->stream, ctx, &part, 1, error);
+    return !turn->writer.failed;
+}
+
+static ssize_t turn_read(void *carrier, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
+{
+    Turn *turn = carrier;
+    ssize_t got = invite_body(turn, ctx, error)
+                      ? http1_read_body(turn->connection->stream, ctx, &turn->body, buffer, capacity, error)
+                      : -1;
+    hold_lock(&turn->lock);
+    turn->read_failed |= got < 0;
+    turn->unread_bytes -= MAX(got, 0);
+    return got;
+}
+
+/* Whether the next request's start is out of reach. A client that was never invited may or may not send
+ * its body. */
+static bool gives_up_on_body(Turn *turn)
+{
+    hold_lock(&turn->lock);
+    bool uninvited = turn->owes_continue;
+    turn->owes_continue = false;
+    return uninvited || turn->read_failed || turn->unread_bytes > (int64_t)DRAIN_MAX_BYTES;
+}
+
+static bool format_head(Turn *turn, GString *out, const HttpResponse *response, GError **error)
+{
+    http1_format_status_line(out, response->status);
+    if (response->status == 101) {
+        turn->closes = true;
+        turn->writer.framing = HTTP1_UNTIL_CLOSE;
+        turn->body = http1_body_start(HTTP1_UNTIL_CLOSE, 0);
+        return http1_format_headers(out, response->headers, error);
+    }
+
+    bool handler_closes = http_headers_lists(response->headers, "Connection", "close");
+    turn->closes = gives_up_on_body(turn) || handler_closes || !http1_head_keeps_alive(turn->head) ||
+                   !ctx_check(turn->connection->ctx, NULL);
+    if (turn->closes && !handler_closes)
+        g_string_append(out, "Connection: close\r\n");
+
+    Http1Framing unsized = turn->head->is_1_0 ? HTTP1_UNTIL_CLOSE : HTTP1_CHUNKED;
+    Http1Framing framing = response->body_size == HTTP_SIZE_UNKNOWN ? unsized : HTTP1_SIZED;
+    if (http_status_has_body(response->status))
+        http1_format_framing(out, framing, response->body_size);
+    turn->drops_body = !http_status_has_body(response->status) || strcmp(turn->head->method, "HEAD") == 0;
+    turn->writer.framing = turn->drops_body ? HTTP1_SIZED : framing;
+    turn->writer.left = turn->drops_body ? 0 : response->body_size;
+    return http1_format_headers(out, response->headers, error);
+}
+
+static bool turn_write(void *carrier, const Ctx *ctx, const HttpResponse *response, const void *data,
+                       size_t size, bool last, GError **error)
+{
+    Turn *turn = carrier;
+    g_autoptr(GString) head = response ? g_string_sized_new(500) : NULL;
+    if (response && !format_head(turn, head, response, error))
+        return false;
+    return http1_write(turn->connection->stream, ctx, &turn->writer, head, data, turn->drops_body ? 0 : size,
+                       last, error);
+}
+
+static bool drain_body(Turn *turn)
+{
+    if (turn->body.state == HTTP1_BODY_DONE)
+        return true;
+    const Http1Connection *connection = turn->connection;
+    Ctx patience = ctx_with_timeout(connection->ctx, connection->spec->client_timeout_ms);
+    g_autoptr(GBytes) rest = http_body_collect(turn_read, turn, &patience, DRAIN_MAX_BYTES, NULL);
+    return rest != NULL;
+}
+
+/* After the handler. True if the connection can take another request. */
+static bool conclude(Turn *turn, const HttpExchange *exchange)
+{
+    const Http1Connection *connection = turn->connection;
+    if (turn->writer.ended && !turn->closes && !turn->read_failed && drain_body(turn))
+        return true;
+
+    if (!turn->writer.ended && !exchange->upgraded && turn->writer.framing == HTTP1_UNTIL_CLOSE)
+        stream_abort(connection->stream);
+    else if (turn->body.state == HTTP1_BODY_DONE)
+        stream_end(connection->stream);
+    else
+        close_gently(connection, connection->ctx);
+    return false;
+}
+
+static bool serve_request(const Http1Connection *connection, const Http1Head *head)
+{
+    static const HttpCarrierOps ops = { turn_read, turn_write };
+    const HttpServerSpec *spec = connection->spec;
+    Turn turn = {
+        .connection = connection,
+        .head = head,
+        .body = http1_body_start(head->framing, head->body_size),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .owes_continue = head->expects_continue,
+        .unread_bytes = head->body_size,
+    };
+    g_auto(HttpExchange) exchange = {
+        .ops = &ops,
+        .carrier = &turn,
+        .request = { head->method, head->target, &head->headers, head->body_size },
+        .may_upgrade = !head->is_1_0 && head->body_size == 0,
+        .peer = &connection->peer,
+        .secure = spec->tls != NULL,
+        .server_ctx = connection->ctx,
+        .ctx = ctx_with_peer(connection->ctx, stream_fd(connection->stream)),
+        .client_timeout_ms = spec->client_timeout_ms,
+    };
+    g_autoptr(GError) error = NULL;
+    if (!http_exchange_open(&exchange, &error)) {
+        http1_refuse(connection, connection->ctx, 400, error->message);
+        return false;
+    }
+    spec->handle(&exchange, spec->data);
+    return conclude(&turn, &exchange);
+}
+
+bool http1_serve(const Http1Connection *connection)
+{
+    int64_t timeout_ms = connection->spec->client_timeout_ms;
+    Ctx patience = ctx_with_timeout(connection->ctx, timeout_ms);
+    g_auto(Http1Head) head = { .is_request = true };
+    g_autoptr(GError) error = NULL;
+    if (http1_read_head(connection->stream, &patience, &head, &error))
+        return serve_request(connection, &head);
+
+    if (head.refusal_status) {
+        http1_refuse(connection, connection->ctx, head.refusal_status, error->message);
+    } else if (error_is(error, BERTH_ERROR_TIMEOUT) && head.text && head.text->len > 0) {
+        /* A client that has sent nothing gets nothing: it could take that for the answer to its next request.
+         */
+        g_autofree char *message =
+            g_strdup_printf("the request's head did not arrive within %s", duration_format(timeout_ms).text);
+        http1_refuse(connection, connection->ctx, 408, message);
+    }
+    return false;
+}

@@ -1,0 +1,267 @@
+#include "http/stream.h"
+
+#include "base/cleanup.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#define BUFFER_BYTES (32 * KIB)
+
+struct Stream {
+    int fd;
+    char *buffer; /* NULL when empty */
+    size_t start, end;
+
+    pthread_mutex_t tls_lock; /* held for one call into OpenSSL, which never waits */
+    SSL *tls;
+};
+
+typedef enum {
+    TLS_HANDSHAKE,
+    TLS_READ,
+    TLS_WRITE,
+} TlsCall;
+
+Stream *stream_new(int fd)
+{
+    Stream *stream = g_new0(Stream, 1);
+    stream->fd = fd;
+    pthread_mutex_init(&stream->tls_lock, NULL);
+    return stream;
+}
+
+void stream_free(Stream *stream)
+{
+    SSL_free(stream->tls);
+    pthread_mutex_destroy(&stream->tls_lock);
+    fd_close(&stream->fd);
+    g_free(stream->buffer);
+    g_free(stream);
+}
+
+int stream_fd(const Stream *stream)
+{
+    return stream->fd;
+}
+
+static bool fail_tls(const SSL *tls, int outcome, GError **error)
+{
+    bool closed =
+        outcome != SSL_ERROR_SSL || ERR_GET_REASON(ERR_peek_error()) == SSL_R_UNEXPECTED_EOF_WHILE_READING;
+    const char *reason = tls_take_reason();
+    long verdict = SSL_get_verify_result(tls);
+    if (verdict != X509_V_OK)
+        return fail(
+            error, BERTH_ERROR_PROTOCOL,
+            "the certificate is not trusted: %s (SSL_CERT_FILE can name a file of certificates to trust)",
+            X509_verify_cert_error_string(verdict));
+    if (closed)
+        return fail(error, BERTH_ERROR_CLOSED, "the connection was closed");
+    return fail(error, BERTH_ERROR_PROTOCOL, "TLS failed: %s", reason);
+}
+
+/* The try_ functions never wait. They return a count of bytes, or -1 with either *wait_for or *error set. */
+static ssize_t try_tls(Stream *stream, TlsCall call, void *data, size_t size, short *wait_for, GError **error)
+{
+    hold_lock(&stream->tls_lock);
+    ERR_clear_error();
+    size_t done = 0;
+    int result = call == TLS_READ    ? SSL_read_ex(stream->tls, data, size, &done)
+                 : call == TLS_WRITE ? SSL_write_ex(stream->tls, data, size, &done)
+                                     : SSL_do_handshake(stream->tls);
+    if (result == 1)
+        return (ssize_t)done;
+
+    int outcome = SSL_get_error(stream->tls, result);
+    if (outcome == SSL_ERROR_ZERO_RETURN && call == TLS_READ)
+        return 0;
+    if (outcome == SSL_ERROR_WANT_READ || outcome == SSL_ERROR_WANT_WRITE)
+        *wait_for = outcome == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT;
+    else
+        fail_tls(stream->tls, outcome, error);
+    return -1;
+}
+
+static ssize_t try_read(Stream *stream, void *buffer, size_t capacity, short *wait_for, GError **error)
+{
+    if (stream->tls)
+        return try_tls(stream, TLS_READ, buffer, capacity, wait_for, error);
+    ssize_t got = read(stream->fd, buffer, capacity);
+    if (got < 0 && errno == EAGAIN)
+        *wait_for = POLLIN;
+    else if (got < 0)
+        fail_errno(error, "the connection broke");
+    return got;
+}
+
+static ssize_t try_fill(Stream *stream, short *wait_for, GError **error)
+{
+    if (stream->buffer)
+        return (ssize_t)(stream->end - stream->start);
+    g_autofree char *buffer = g_malloc(BUFFER_BYTES);
+    ssize_t got = try_read(stream, buffer, BUFFER_BYTES, wait_for, error);
+    if (got > 0) {
+        stream->buffer = g_steal_pointer(&buffer);
+        stream->start = 0;
+        stream->end = (size_t)got;
+    }
+    return got;
+}
+
+static bool tls_complete(Stream *stream, const Ctx *ctx, TlsCall call, void *data, size_t size,
+                         GError **error)
+{
+    for (;;) {
+        short wait_for = 0;
+        if (try_tls(stream, call, data, size, &wait_for, error) >= 0)
+            return true;
+        if (!wait_for || !ctx_wait_fd(ctx, stream->fd, wait_for, error))
+            return false;
+    }
+}
+
+static bool tls_attach(Stream *stream, TlsConfig *config, GError **error)
+{
+    stream->tls = SSL_new(config);
+    return (stream->tls && SSL_set_fd(stream->tls, stream->fd)) ||
+           fail(error, BERTH_ERROR_INTERNAL, "cannot set up TLS: %s", tls_take_reason());
+}
+
+bool stream_accept_tls(Stream *stream, const Ctx *ctx, TlsConfig *config, GError **error)
+{
+    if (!ctx_wait_fd(ctx, stream->fd, POLLIN, error))
+        return false;
+    uint8_t first;
+    if (recv(stream->fd, &first, 1, MSG_PEEK) == 1 && first != SSL3_RT_HANDSHAKE)
+        return fail(error, BERTH_ERROR_UNSUPPORTED, "this port speaks TLS; use https:// in place of http://");
+
+    if (!tls_attach(stream, config, error))
+        return false;
+    SSL_set_accept_state(stream->tls);
+    return tls_complete(stream, ctx, TLS_HANDSHAKE, NULL, 0, error);
+}
+
+bool stream_connect_tls(Stream *stream, const Ctx *ctx, TlsConfig *config, const char *host, GError **error)
+{
+    if (!tls_attach(stream, config, error))
+        return false;
+    SSL_set_hostflags(stream->tls, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    bool is_ip = X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(stream->tls), host);
+    if (!is_ip && (!SSL_set1_host(stream->tls, host) || !SSL_set_tlsext_host_name(stream->tls, host)))
+        return fail(error, BERTH_ERROR_INVALID, "TLS cannot ask for the host %s: %s", host,
+                    tls_take_reason());
+    SSL_set_connect_state(stream->tls);
+    return tls_complete(stream, ctx, TLS_HANDSHAKE, NULL, 0, error);
+}
+
+ssize_t stream_peek(Stream *stream, const Ctx *ctx, const char **data, GError **error)
+{
+    /* A peer that always has more to send must not outlast the Ctx. */
+    if (!stream->buffer && !ctx_check(ctx, error))
+        return -1;
+    for (;;) {
+        short wait_for = 0;
+        ssize_t got = try_fill(stream, &wait_for, error);
+        *data = got > 0 ? stream->buffer + stream->start : NULL;
+        if (!wait_for || !ctx_wait_fd(ctx, stream->fd, wait_for, error))
+            return got;
+    }
+}
+
+void stream_consume(Stream *stream, size_t size)
+{
+    g_assert(size <= stream->end - stream->start);
+    stream->start += size;
+    if (stream->start == stream->end)
+        g_clear_pointer(&stream->buffer, g_free);
+}
+
+ssize_t stream_read(Stream *stream, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
+{
+    g_assert(capacity > 0);
+    if (stream->buffer) {
+        size_t size = MIN(capacity, stream->end - stream->start);
+        memcpy(buffer, stream->buffer + stream->start, size);
+        stream_consume(stream, size);
+        return (ssize_t)size;
+    }
+    if (!ctx_check(ctx, error))
+        return -1;
+    for (;;) {
+        short wait_for = 0;
+        ssize_t got = try_read(stream, buffer, capacity, &wait_for, error);
+        if (!wait_for || !ctx_wait_fd(ctx, stream->fd, wait_for, error))
+            return got;
+    }
+}
+
+bool stream_await(Stream *stream, const Ctx *ctx)
+{
+    /* OpenSSL may hold bytes of which the socket shows no sign. */
+    if (!stream->buffer && !stream->tls && !ctx_wait_fd(ctx, stream->fd, POLLIN, NULL))
+        return false;
+    const char *data;
+    return stream_peek(stream, ctx, &data, NULL) > 0;
+}
+
+bool stream_is_readable(Stream *stream)
+{
+    short wait_for = 0;
+    try_fill(stream, &wait_for, NULL);
+    return !wait_for;
+}
+
+/* Gathers the parts into full records, since each call to OpenSSL makes a record and a system call. */
+static bool write_tls(Stream *stream, const Ctx *ctx, const struct iovec *parts, size_t count, GError **error)
+{
+    g_autofree char *record = g_malloc(SSL3_RT_MAX_PLAIN_LENGTH);
+    size_t used = 0;
+    for (size_t i = 0; i < count; i++) {
+        for (size_t done = 0; done < parts[i].iov_len;) {
+            size_t size = MIN(parts[i].iov_len - done, SSL3_RT_MAX_PLAIN_LENGTH - used);
+            memcpy(record + used, (const char *)parts[i].iov_base + done, size);
+            done += size;
+            used += size;
+            if (used < SSL3_RT_MAX_PLAIN_LENGTH)
+                break;
+            if (!tls_complete(stream, ctx, TLS_WRITE, record, used, error))
+                return false;
+            used = 0;
+        }
+    }
+    return used == 0 || tls_complete(stream, ctx, TLS_WRITE, record, used, error);
+}
+
+bool stream_write(Stream *stream, const Ctx *ctx, struct iovec *parts, size_t count, GError **error)
+{
+    return stream->tls ? write_tls(stream, ctx, parts, count, error)
+                       : io_writev_all(ctx, stream->fd, parts, count, error);
+}
+
+void stream_end(Stream *stream)
+{
+    if (stream->tls) {
+        SSL_shutdown(stream->tls);
+        ERR_clear_error();
+    }
+    shutdown(stream->fd, SHUT_WR);
+}
+
+void stream_linger(Stream *stream, const Ctx *ctx, int64_t quiet_ms)
+{
+    g_autofree char *dropped = g_malloc(BUFFER_BYTES);
+    for (;;) {
+        Ctx quiet = ctx_with_timeout(ctx, quiet_ms);
+        if (io_read_some(&quiet, stream->fd, dropped, BUFFER_BYTES, NULL) <= 0)
+            return;
+    }
+}
+
+void stream_abort(Stream *stream)
+{
+    const struct linger reset = { .l_onoff = 1, .l_linger = 0 };
+    setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+}
