@@ -170,8 +170,7 @@ static bool load_replay(IdempotentCall *call, const Ctx *ctx, GBytes *sealed, GE
     g_autoptr(GBytes) plain = org_open(call->core, ctx, &call->id.org, purpose, sealed, error);
     if (!plain)
         return false;
-    const uint8_t *start = g_bytes_get_data(plain, NULL);
-    Codec in = codec_reader(start, g_bytes_get_size(plain));
+    Codec in = codec_reader(g_bytes_get_data(plain, NULL), g_bytes_get_size(plain));
     Record record;
     record_codec(&in, &record);
     if (in.failed)
@@ -191,8 +190,7 @@ static bool load_replay(IdempotentCall *call, const Ctx *ctx, GBytes *sealed, GE
         return fail(error, BERTH_ERROR_CONFLICT,
                     "the first request with this idempotency key was interrupted, and may have taken effect: "
                     "check, then use a new key to run it again");
-    call->replay.status = record.status;
-    call->replay.body = g_bytes_new_from_bytes(plain, (size_t)(record.body.data - start), record.body.size);
+    call->replay = (IdempotentResult){ record.status, g_bytes_new(record.body.data, record.body.size) };
     return true;
 }
 
