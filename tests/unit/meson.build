@@ -2,6 +2,11 @@
 unit_tests = {
   'api_body': native_api_dep,
   'base': base_dep,
+  'block_map': keeper_disk_dep,
+  'catalog': catalog_dep,
+  'config': core_dep,
+  'nbd': keeper_disk_dep,
+  'orgs': core_dep,
   'image': image_dep,
   'tree_tar': core_dep,
 }

@@ -1,0 +1,174 @@
+#include "base/fs.h"
+#include "base/lines.h"
+#include "core/config.h"
+
+#include <string.h>
+
+#define BYTES(literal) literal, sizeof(literal) - 1
+
+static Config *load(const char *text, size_t size, GError **error)
+{
+    g_autofree char *path = g_build_filename(g_get_user_config_dir(), "berth.ini", NULL);
+    g_assert_true(fs_make_dirs(g_get_user_config_dir(), NULL));
+    g_assert_true(fs_write(path, text, size, 0600, NULL));
+    return config_load(path, error);
+}
+
+static void expect_path(const char *path, const char *directory, const char *name)
+{
+    g_autofree char *expected = g_build_filename(directory, name, NULL);
+    g_assert_cmpstr(path, ==, expected);
+}
+
+static void expect_message(const GError *error, const char *part)
+{
+    g_assert_error(error, BERTH_ERROR, BERTH_ERROR_INVALID);
+    if (!strstr(error->message, part))
+        g_test_fail_printf("\"%s\" lacks \"%s\"", error->message, part);
+}
+
+static void test_defaults(void)
+{
+    g_autoptr(Config) config = config_load(NULL, NULL);
+    expect_path(config->server.data_dir, g_get_user_data_dir(), "berth");
+    expect_path(config->cache.dir, g_get_user_cache_dir(), "berth");
+    g_assert_cmpstr(config->server.listen, ==, "127.0.0.1:7700");
+    g_assert_null(config->server.tls_cert);
+    g_assert_cmpint(config->server.client_timeout_ms, ==, 30000);
+    g_assert_cmpint(config->server.log_level, ==, LOG_LEVEL_INFO);
+    g_assert_cmpuint(config->pool.size, ==, 2);
+    g_assert_cmpfloat(config->capacity.overcommit, ==, 4);
+}
+
+static void test_precedence(void)
+{
+    g_setenv("BERTH_POOL_SIZE", " 12\r", true);
+    g_setenv("BERTH_SERVER_LISTEN", "[::1]:2", true);
+    g_setenv("BERTH_VMM_ACCEL", "", true);
+    g_autoptr(Config) config =
+        load(BYTES("[pool]\nsize=1\n[vmm]\naccel=KVM\n[server]\nlisten=[::1]:1"), NULL);
+    g_assert_cmpuint(config->pool.size, ==, 12);
+    g_assert_cmpuint(config->pool.max_size, ==, 12);
+    g_assert_cmpint(config->vmm.accel, ==, ACCEL_KVM);
+    g_assert_cmpstr(config->server.listen, ==, "[::1]:2");
+    g_assert_true(config_set(config, "server.listen", "[::1]:3", NULL));
+    g_assert_cmpstr(config->server.listen, ==, "[::1]:3");
+    g_assert_false(config_set(config, "server.data_dir", "", NULL));
+
+    g_setenv("BERTH_POOL_SIZE", "many", true);
+    g_autoptr(GError) error = NULL;
+    g_assert_null(config_load(NULL, &error));
+    expect_message(error, "BERTH_POOL_SIZE: pool.size cannot be \"many\"");
+    g_unsetenv("BERTH_POOL_SIZE");
+    g_unsetenv("BERTH_SERVER_LISTEN");
+}
+
+static void test_paths(void)
+{
+    g_autoptr(Config) config =
+        load(BYTES("[server]\ndata_dir=./my data\n[cache]\ndir=~/c\n[vmm]\nqemu=qemu-kvm"), NULL);
+    expect_path(config->server.data_dir, g_get_user_config_dir(), "my data");
+    expect_path(config->cache.dir, g_get_home_dir(), "c");
+    g_assert_cmpstr(config->vmm.qemu, ==, "qemu-kvm");
+
+    g_autofree char *here = g_get_current_dir();
+    g_assert_true(config_set(config, "vmm.qemu", "bin/qemu", NULL));
+    expect_path(config->vmm.qemu, here, "bin/qemu");
+}
+
+static void test_ways_to_write_it(void)
+{
+    static const struct {
+        const char *text;
+        size_t size;
+    } cases[] = {
+        { BYTES("[pool]\nmax_size=5") },
+        { BYTES("[pool]\r\nmax_size = 5\r\n") },
+        { BYTES("[pool]\rmax_size = 5\r") },
+        { BYTES("\xef\xbb\xbf[pool]\nmax_size = 5\n") },
+        { BYTES("\xff\xfe[\0p\0o\0o\0l\0]\0\n\0m\0a\0x\0_\0s\0i\0z\0e\0=\0\x35\0") },
+        { BYTES("\n  [ Pool ]  # warm\n\n\tMax-Size\t=\xc2\xa0\x35  \n") },
+        { BYTES("; caf\xe9\n[pool]\n# max_size = 1\nmax_size = 5 # enough\nsize =\n") },
+        { BYTES("[pool]\nmax_size = \"5\" # \"enough\"") },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(GError) error = NULL;
+        g_autoptr(Config) config = load(cases[i].text, cases[i].size, &error);
+        g_assert_no_error(error);
+        g_assert_cmpuint(config->pool.max_size, ==, 5);
+    }
+}
+
+static void test_mistakes(void)
+{
+    static const struct {
+        const char *text, *message;
+    } cases[] = {
+        { "[pool]\r\n\r\nsise = 1",
+          "line 3: there is no setting \"pool.sise\": the nearest is \"size\" under [pool]" },
+        { "[pool]\nlisten = x", "\"listen\" under [server]" },
+        { "overcommit = 2", "\"overcommit\" under [capacity]" },
+        { "[pools]\nsize = 1", "\"size\" under [pool]" },
+        { "[pool]\nsize = 1\nsize = 2", "line 3: pool.size is also set on line 2" },
+        { "[pool]\nsize = -1", "from 0 to 4096" },
+        { "[pool]\nsize = 4294967297", "from 0 to 4096" },
+        { "[pool]\nsize: 1", "expected name = value" },
+        { "[pool]\n= 1", "no name" },
+        { "[pool]\nsize = \"1", "does not end with" },
+        { "[pool] size = 1", "a line of its own" },
+        { "[", "a line of its own" },
+        { "[capacity]\novercommit = 1,5", "such as 1.5" },
+        { "[capacity]\novercommit = nan", "such as 1.5" },
+        { "[server]\nclient_timeout = 30", "one of s, m, h, d" },
+        { "[server]\ntls_key = k", "set both" },
+        { "[server]\ndata_dir = caf\xe9", "line 2 is not UTF-8" },
+        { "[vmm]\naccel = yes", "auto, kvm, emulated" },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(GError) error = NULL;
+        g_assert_null(load(cases[i].text, strlen(cases[i].text), &error));
+        expect_message(error, cases[i].message);
+    }
+}
+
+static void test_values(void)
+{
+    static const struct {
+        const char *line, *value;
+    } cases[] = {
+        { "A", NULL },
+        { "A=", "" },
+        { "A= # none", "" },
+        { "A=b=c", "b=c" },
+        { "A=#fff", "#fff" },
+        { "A=x#y z", "x#y z" },
+        { "A=' x # y '", " x # y " },
+        { "A=it's", "it's" },
+        { "A=\"a\\n\"", "a\\n" },
+        { "A=''", "" },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autofree char *name = NULL;
+        g_autofree char *value = NULL;
+        g_assert_true(line_split(cases[i].line, &name, &value, NULL));
+        g_assert_cmpstr(name, ==, "A");
+        g_assert_cmpstr(value, ==, cases[i].value);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_auto(GStrv) variables = g_listenv();
+    for (char **variable = variables; *variable; variable++)
+        if (g_str_has_prefix(*variable, "BERTH_"))
+            g_unsetenv(*variable);
+
+    g_test_add_func("/config/defaults", test_defaults);
+    g_test_add_func("/config/precedence", test_precedence);
+    g_test_add_func("/config/paths", test_paths);
+    g_test_add_func("/config/ways_to_write_it", test_ways_to_write_it);
+    g_test_add_func("/config/mistakes", test_mistakes);
+    g_test_add_func("/config/values", test_values);
+    return g_test_run();
+}
