@@ -9,7 +9,6 @@
 static Config *load(const char *text, size_t size, GError **error)
 {
     g_autofree char *path = g_build_filename(g_get_user_config_dir(), "berth.ini", NULL);
-    g_assert_true(fs_make_dirs(g_get_user_config_dir(), NULL));
     g_assert_true(fs_write(path, text, size, 0600, NULL));
     return config_load(path, error);
 }
@@ -158,7 +157,10 @@ static void test_values(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    /* G_TEST_OPTION_ISOLATE_DIRS would do this too, but it leaks. */
+    g_autofree char *directory = g_dir_make_tmp("berth-config-XXXXXX", NULL);
+    g_setenv("XDG_CONFIG_HOME", directory, true);
+    g_test_init(&argc, &argv, NULL);
     g_auto(GStrv) variables = g_listenv();
     for (char **variable = variables; *variable; variable++)
         if (g_str_has_prefix(*variable, "BERTH_"))
@@ -170,5 +172,7 @@ int main(int argc, char **argv)
     g_test_add_func("/config/ways_to_write_it", test_ways_to_write_it);
     g_test_add_func("/config/mistakes", test_mistakes);
     g_test_add_func("/config/values", test_values);
-    return g_test_run();
+    int status = g_test_run();
+    g_assert_true(fs_remove_tree(directory, NULL));
+    return status;
 }
