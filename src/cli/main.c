@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 static const CliCommand *const commands[] = {
+    &cli_template,
     NULL,
 };
 

@@ -1,0 +1,135 @@
+#include "cli/cp.h"
+
+#include "cli/cli.h"
+#include "cli/remote_sandbox.h"
+#include "cli/values.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+#define LINKS_MAX 40
+
+static json_t *stat_once(const Copy *copy, const char *path, GError **error)
+{
+    g_autoptr(json_t) body = json_object();
+    if (!value_set_text(body, "path", "the path", path, error) ||
+        !value_set_text(body, "user", "--user", copy->user, error))
+        return NULL;
+    g_autofree char *target = g_strdup_printf("/v1/sandboxes/%s/files:stat", copy->sandbox_id);
+    return remote_call(copy->remote, copy->ctx, "POST", target, body, error);
+}
+
+static GuestEntry entry_of(const json_t *described)
+{
+    const char *type = json_text(described, "file_type");
+    uint32_t type_bits = strcmp(type, "directory") == 0 ? S_IFDIR : strcmp(type, "file") == 0 ? S_IFREG : 0;
+    g_autoptr(GDateTime) modified = g_date_time_new_from_iso8601(json_text(described, "modified_at"), NULL);
+    return (GuestEntry){
+        .mode = type_bits | (uint32_t)(json_integer_value(json_object_get(described, "mode")) & ALLPERMS),
+        .uid = (uint32_t)json_integer_value(json_object_get(described, "owner_uid")),
+        .gid = (uint32_t)json_integer_value(json_object_get(described, "owner_gid")),
+        .modified_us = modified ? g_date_time_to_unix(modified) * US_PER_SECOND : clock_wall_us(),
+    };
+}
+
+char *copy_stat(const Copy *copy, const char *guest_path, GuestEntry *entry, GError **error)
+{
+    g_autofree char *path = g_strdup(guest_path);
+    for (int links = 0; links < LINKS_MAX; links++) {
+        g_autoptr(json_t) answer = stat_once(copy, path, error);
+        if (!answer)
+            return NULL;
+        const json_t *described = json_object_get(answer, "entry");
+        const char *target = json_text(described, "symlink_target");
+        if (!*target) {
+            *entry = entry_of(described);
+            return g_steal_pointer(&path);
+        }
+        g_autofree char *parent = g_path_get_dirname(json_text(described, "path"));
+        g_free(path);
+        path = *target == '/' ? g_strdup(target) : g_build_filename(parent, target, NULL);
+    }
+    return fail_null(error, BERTH_ERROR_INVALID, "%s leads through too many symbolic links", guest_path);
+}
+
+GString *copy_target(const Copy *copy, const char *guest_path, bool as_tar)
+{
+    GString *target = g_string_new(NULL);
+    g_string_printf(target, "/v1/sandboxes/%s/files", copy->sandbox_id);
+    url_append_param(target, "path", guest_path);
+    if (copy->user)
+        url_append_param(target, "user", copy->user);
+    if (as_tar)
+        url_append_param(target, "format", "tar");
+    return target;
+}
+
+char *copy_source_name(const char *path)
+{
+    g_autofree char *name = g_path_get_basename(path);
+    bool nameless = g_strv_contains((const char *[]){ ".", "..", "/", NULL }, name) || strcmp(path, "~") == 0;
+    return nameless ? NULL : g_steal_pointer(&name);
+}
+
+/* The colon of SANDBOX:PATH, or NULL for a path of this host. */
+static const char *find_colon(const char *operand)
+{
+    size_t length = strcspn(operand, ":/");
+    return length > 0 && operand[length] == ':' ? operand + length : NULL;
+}
+
+static bool copy_between(const char *data_dir, const char *user, const char *from, const char *to,
+                         const Ctx *ctx, GError **error)
+{
+    if (!*from || !*to || !find_colon(from) == !find_colon(to))
+        return fail(error, BERTH_ERROR_INVALID,
+                    "one side must be SANDBOX:PATH and the other a path of this host; write ./a:b for a name "
+                    "with a colon");
+    bool outward = find_colon(from);
+    const char *guest = outward ? from : to, *colon = find_colon(guest);
+    const char *guest_path = colon[1] ? colon + 1 : ".";
+    g_autofree char *reference = g_strndup(guest, (size_t)(colon - guest));
+
+    g_autoptr(Remote) remote = remote_open(data_dir, REMOTE_ANY, ctx, error);
+    g_autofree char *id = remote ? remote_sandbox_resolve(remote, ctx, reference, error) : NULL;
+    if (!id)
+        return false;
+    Copy copy = { remote, ctx, id, user };
+    return outward ? copy_out(&copy, guest_path, to, error) : copy_in(&copy, from, guest_path, error);
+}
+
+static int cp_main(CliCall *call, GError **error)
+{
+    g_autofree char *user = NULL;
+    g_autofree char *data_dir = NULL;
+    gboolean cp_habit = FALSE;
+    const GOptionEntry options[] = {
+        { "user", 'u', 0, CLI_ARG_TEXT, &user, "Who owns what is copied in", "USER[:GROUP]" },
+        { "recursive", 'r', G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &cp_habit, NULL, NULL },
+        { "follow-link", 'L', G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &cp_habit, NULL, NULL },
+        REMOTE_OPTION_DATA_DIR(&data_dir),
+        G_OPTION_ENTRY_NULL,
+    };
+    g_autoptr(Interrupts) interrupts = cli_parse(call, options, error) ? interrupts_watch(error) : NULL;
+    if (!interrupts)
+        return CLI_FAILED;
+    Ctx ctx = ctx_with_cancel(ctx_background(), interrupts->first);
+    bool copied = copy_between(data_dir, user, call->operands[0], call->operands[1], &ctx, error);
+    return copied ? 0 : interrupts_status(interrupts, error);
+}
+
+const CliCommand cli_cp = {
+    .name = "cp",
+    .operands = "SOURCE DESTINATION",
+    .min_operands = 2,
+    .max_operands = 2,
+    .summary = "Copy a file or a directory into or out of a sandbox",
+    .details = "One side is SANDBOX:PATH, where a relative path starts at the user's home. The\n"
+               "source goes inside a destination that is a directory, and DIR/. stands for the\n"
+               "contents of DIR. A - is a tar stream on standard input or output.\n",
+    .examples = "berth cp project dev:\n"
+                "berth cp dev:project/build/. ./out\n"
+                "git archive HEAD | berth cp - dev:src\n"
+                "berth cp dev:/var/log - | gzip > logs.tar.gz\n",
+    .main = cp_main,
+};

@@ -1,0 +1,127 @@
+#include "cli/flags.h"
+
+#include "cli/cli.h"
+#include "cli/values.h"
+
+GOptionEntry *env_flags_options(EnvFlags *flags)
+{
+    const GOptionEntry options[] = {
+        { "env", 'e', 0, CLI_ARG_TEXTS, &flags->settings, "Set a variable; NAME alone passes yours on",
+          "NAME=VALUE" },
+        { "env-file", 0, 0, CLI_ARG_TEXTS, &flags->files, "Read variables from a file", "FILE" },
+        G_OPTION_ENTRY_NULL,
+    };
+    return g_memdup2(options, sizeof options);
+}
+
+bool env_flags_apply(const EnvFlags *flags, json_t *request, GError **error)
+{
+    return json_object_set_new(request, "env", value_environment(flags->files, flags->settings, error)) == 0;
+}
+
+void env_flags_clear(EnvFlags *flags)
+{
+    g_strfreev(flags->settings);
+    g_strfreev(flags->files);
+}
+
+GOptionEntry *sandbox_flags_options(SandboxFlags *flags)
+{
+    const GOptionEntry options[] = {
+        { "template", 0, 0, CLI_ARG_TEXT, &flags->template_ref, "What to start from; default base", "NAME" },
+        { "name", 0, 0, CLI_ARG_TEXT, &flags->name, "A name for the sandbox", "NAME" },
+        { "label", 'l', 0, CLI_ARG_TEXTS, &flags->labels, "Add to its metadata", "KEY=VALUE" },
+        { "cpus", 0, 0, CLI_ARG_TEXT, &flags->cpus, "Its number of vCPUs", "N" },
+        { "memory", 'm', 0, CLI_ARG_TEXT, &flags->memory, "Its memory, such as 512m or 2g", "SIZE" },
+        { "disk", 0, 0, CLI_ARG_TEXT, &flags->disk, "Its disk, such as 32g", "SIZE" },
+        { "idle-timeout", 0, 0, CLI_ARG_TEXT, &flags->idle_timeout,
+          "Delete it after this long unused, or off", "TIME" },
+        G_OPTION_ENTRY_NULL,
+    };
+    return g_memdup2(options, sizeof options);
+}
+
+static bool set_cpus(json_t *resources, const char *text, GError **error)
+{
+    if (!text)
+        return true;
+    char *end;
+    double count = g_ascii_strtod(text, &end);
+    if (*end || !(count >= 1 && count <= G_MAXINT32) || count != (int)count)
+        return fail(error, BERTH_ERROR_INVALID, "--cpus: '%s' is not a whole number from 1 up", text);
+    return json_object_set_new(resources, "vcpu", json_integer((int)count)) == 0;
+}
+
+static bool set_size(json_t *resources, const char *key, const char *option, const char *text, GError **error)
+{
+    uint32_t mib;
+    return !text || (value_parse_mib(option, text, &mib, error) &&
+                     json_object_set_new(resources, key, json_integer(mib)) == 0);
+}
+
+static bool set_duration(json_t *request, const char *key, const char *option, const char *text,
+                         GError **error)
+{
+    return !text || json_object_set_new(request, key, value_duration(option, text, error)) == 0;
+}
+
+json_t *sandbox_flags_request(const SandboxFlags *flags, GError **error)
+{
+    g_autoptr(json_t) resources = json_object();
+    g_autoptr(json_t) request = json_pack("{sO}", "resources", resources);
+    if (flags->idle_timeout)
+        json_object_set_new(request, "idle_action", json_string("delete"));
+    bool valid = value_set_text(request, "template", "--template", flags->template_ref, error) &&
+                 value_set_text(request, "name", "--name", flags->name, error) &&
+                 json_object_set_new(request, "metadata", value_labels(flags->labels, error)) == 0 &&
+                 set_cpus(resources, flags->cpus, error) &&
+                 set_size(resources, "memory_mib", "--memory", flags->memory, error) &&
+                 set_size(resources, "disk_mib", "--disk", flags->disk, error) &&
+                 set_duration(request, "idle_timeout", "--idle-timeout", flags->idle_timeout, error);
+    return valid ? g_steal_pointer(&request) : NULL;
+}
+
+void sandbox_flags_clear(SandboxFlags *flags)
+{
+    g_free(flags->template_ref);
+    g_free(flags->name);
+    g_free(flags->cpus);
+    g_free(flags->memory);
+    g_free(flags->disk);
+    g_free(flags->idle_timeout);
+    g_strfreev(flags->labels);
+}
+
+GOptionEntry *command_flags_options(CommandFlags *flags)
+{
+    const GOptionEntry options[] = {
+        { "workdir", 'w', 0, CLI_ARG_TEXT, &flags->cwd, "Run in this directory; default the user's home",
+          "DIR" },
+        { "user", 'u', 0, CLI_ARG_TEXT, &flags->user, "Run as this name or uid", "USER[:GROUP]" },
+        { "timeout", 0, 0, CLI_ARG_TEXT, &flags->timeout, "Kill the command after 30s, 5m, 2h ...", "TIME" },
+        G_OPTION_ENTRY_NULL,
+    };
+    return g_memdup2(options, sizeof options);
+}
+
+json_t *command_flags_request(const CommandFlags *flags, const EnvFlags *env, char *const *argv,
+                              GError **error)
+{
+    g_autoptr(json_t) words = json_array();
+    for (char *const *word = argv; *word; word++)
+        if (json_array_append_new(words, value_text("the command", *word, error)) < 0)
+            return NULL;
+    g_autoptr(json_t) request = json_pack("{sO}", "command", words);
+    bool valid = env_flags_apply(env, request, error) &&
+                 value_set_text(request, "cwd", "--workdir", flags->cwd, error) &&
+                 value_set_text(request, "user", "--user", flags->user, error) &&
+                 set_duration(request, "timeout", "--timeout", flags->timeout, error);
+    return valid ? g_steal_pointer(&request) : NULL;
+}
+
+void command_flags_clear(CommandFlags *flags)
+{
+    g_free(flags->cwd);
+    g_free(flags->user);
+    g_free(flags->timeout);
+}

@@ -1,0 +1,55 @@
+#include "cli/terminal.h"
+
+#include "base/io.h"
+
+#include <limits.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+WindowSize window_size(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        struct winsize size;
+        if (ioctl(fd, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 && size.ws_row > 0)
+            return (WindowSize){ .cols = size.ws_col, .rows = size.ws_row };
+    }
+    return (WindowSize){ .cols = 80, .rows = 24 };
+}
+
+bool raw_mode_enter(RawMode *raw, GError **error)
+{
+    if (tcgetattr(STDIN_FILENO, &raw->saved) < 0)
+        return fail_errno(error, "cannot read the terminal's settings");
+    struct termios settings = raw->saved;
+    cfmakeraw(&settings);
+    if (tcsetattr(STDIN_FILENO, TCSANOW, &settings) < 0)
+        return fail_errno(error, "cannot put the terminal in raw mode");
+    raw->entered = true;
+    return true;
+}
+
+void raw_mode_leave(RawMode *raw)
+{
+    if (raw->entered)
+        tcsetattr(STDIN_FILENO, TCSANOW, &raw->saved);
+    raw->entered = false;
+}
+
+ssize_t stdio_read(const Ctx *ctx, int fd, void *buffer, size_t capacity, GError **error)
+{
+    return ctx_wait_fd(ctx, fd, POLLIN, error) ? io_read_some(ctx, fd, buffer, capacity, error) : -1;
+}
+
+bool stdio_write(const Ctx *ctx, int fd, const void *data, size_t size, GError **error)
+{
+    struct stat info;
+    if (fstat(fd, &info) == 0 && S_ISREG(info.st_mode))
+        return io_write_all(ctx, fd, data, size, error);
+    /* A pipe that is writable takes this much without blocking, and perhaps no more. */
+    for (size_t done = 0; done < size; done += PIPE_BUF)
+        if (!ctx_wait_fd(ctx, fd, POLLOUT, error) ||
+            !io_write_all(ctx, fd, (const char *)data + done, MIN(size - done, PIPE_BUF), error))
+            return false;
+    return true;
+}
