@@ -88,8 +88,10 @@ static bool signal_process(Request *request, GError **error)
 {
     ProcessRef process = process_of(request);
     int64_t number;
-    return field_signal(request->body, &number, error) &&
-           process_signal(&process, request->ctx, number, GUEST_SIGNAL_LEADER, error) &&
+    bool group = false;
+    return field_signal(request->body, &number, error) && field_bool(request->body, "group", &group, error) &&
+           process_signal(&process, request->ctx, number, group ? GUEST_SIGNAL_GROUP : GUEST_SIGNAL_LEADER,
+                          error) &&
            request_reply(request, 200, ok_json());
 }
 
