@@ -143,6 +143,8 @@ static bool start_response(HttpExchange *exchange, HttpResponse *head, const cha
         return false;
     head->headers = &exchange->response_headers;
     exchange->status = head->status;
+    exchange->head_only = head->status != 101 && (!http_status_has_body(head->status) ||
+                                                  strcmp(exchange->request.method, "HEAD") == 0);
     return true;
 }
 
@@ -154,6 +156,7 @@ bool http_exchange_respond(HttpExchange *exchange, const Ctx *ctx, int status, c
         return false;
 
     const char *rest = body;
+    size = exchange->head_only ? 0 : size;
     for (const HttpResponse *unsent = &head;; unsent = NULL) {
         Ctx patience = ctx_with_timeout(ctx, exchange->client_timeout_ms);
         size_t piece = MIN(size, RESPONSE_PIECE_BYTES);
@@ -171,20 +174,22 @@ bool http_exchange_begin(HttpExchange *exchange, const Ctx *ctx, int status, con
 {
     HttpResponse head = { .status = status, .body_size = body_size };
     return start_response(exchange, &head, content_type, error) &&
-           exchange->ops->write(exchange->carrier, ctx, &head, NULL, 0, false, error);
+           exchange->ops->write(exchange->carrier, ctx, &head, NULL, 0, exchange->head_only, error);
 }
 
 bool http_exchange_write(HttpExchange *exchange, const Ctx *ctx, const void *data, size_t size,
                          GError **error)
 {
     g_assert(exchange->status);
+    if (exchange->head_only)
+        return fail(error, BERTH_ERROR_CLOSED, "the response has no body");
     return exchange->ops->write(exchange->carrier, ctx, NULL, data, size, false, error);
 }
 
 bool http_exchange_end(HttpExchange *exchange, const Ctx *ctx, GError **error)
 {
     g_assert(exchange->status);
-    return exchange->ops->write(exchange->carrier, ctx, NULL, NULL, 0, true, error);
+    return exchange->head_only || exchange->ops->write(exchange->carrier, ctx, NULL, NULL, 0, true, error);
 }
 
 bool http_exchange_wants_upgrade(const HttpExchange *exchange, const char *protocol)

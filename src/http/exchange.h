@@ -40,14 +40,15 @@ HttpHeaders *http_exchange_response_headers(HttpExchange *exchange);
 /* The response's status, or 0 until it has begun. */
 int http_exchange_status(const HttpExchange *exchange);
 
-/* Sends a whole response, and fails with TIMEOUT if the client stalls. `content_type` may be NULL. Here and
- * below, the body of an answer to HEAD is dropped, and a header that cannot be sent fails with INTERNAL: the
- * response has then not begun, and its headers are cleared. */
+/* Sends a whole response, or for HEAD its head. `content_type` may be NULL. Fails with TIMEOUT if the client
+ * stalls. Here and below, a header that cannot be sent fails with INTERNAL: the response has then not begun,
+ * and its headers are cleared. */
 bool http_exchange_respond(HttpExchange *exchange, const Ctx *ctx, int status, const char *content_type,
                            const void *body, size_t size, GError **error);
 
 /* Or stream one. `body_size` may be HTTP_SIZE_UNKNOWN. The head and each write are sent at once, and wait
- * for a slow reader as long as the Ctx allows. */
+ * for a slow reader as long as the Ctx allows. An answer to HEAD is complete with its head: writes then
+ * fail with CLOSED, which spares the handler from producing the body. */
 bool http_exchange_begin(HttpExchange *exchange, const Ctx *ctx, int status, const char *content_type,
                          int64_t body_size, GError **error);
 bool http_exchange_write(HttpExchange *exchange, const Ctx *ctx, const void *data, size_t size,

@@ -26,10 +26,10 @@ struct HttpExchange {
     UrlQuery query;
     HttpHeaders response_headers;
     int status;
+    bool head_only; /* the response has no body, whatever size its head gives */
     bool upgraded;
 };
 
 /* Parses the request's target. Fails with INVALID. */
 bool http_exchange_open(HttpExchange *exchange, GError **error);
 void http_exchange_clear(HttpExchange *exchange);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(HttpExchange, http_exchange_clear)

@@ -15,10 +15,10 @@
 typedef struct {
     const Http1Connection *connection;
     const Http1Head *head;
+    HttpExchange exchange;
     Http1Body body;
 
     Http1Writer writer;
-    bool drops_body;
     bool closes;
 
     /* What the reading thread tells the writing one. It is held while "100 Continue" is sent, so that the
@@ -117,9 +117,8 @@ static bool format_head(Turn *turn, GString *out, const HttpResponse *response, 
     Http1Framing framing = response->body_size == HTTP_SIZE_UNKNOWN ? unsized : HTTP1_SIZED;
     if (http_status_has_body(response->status))
         http1_format_framing(out, framing, response->body_size);
-    turn->drops_body = !http_status_has_body(response->status) || strcmp(turn->head->method, "HEAD") == 0;
-    turn->writer.framing = turn->drops_body ? HTTP1_SIZED : framing;
-    turn->writer.left = turn->drops_body ? 0 : response->body_size;
+    turn->writer.framing = turn->exchange.head_only ? HTTP1_SIZED : framing;
+    turn->writer.left = turn->exchange.head_only ? 0 : response->body_size;
     return http1_format_headers(out, response->headers, error);
 }
 
@@ -130,8 +129,7 @@ static bool turn_write(void *carrier, const Ctx *ctx, const HttpResponse *respon
     g_autoptr(GString) head = response ? g_string_sized_new(500) : NULL;
     if (response && !format_head(turn, head, response, error))
         return false;
-    return http1_write(turn->connection->stream, ctx, &turn->writer, head, data, turn->drops_body ? 0 : size,
-                       last, error);
+    return http1_write(turn->connection->stream, ctx, &turn->writer, head, data, size, last, error);
 }
 
 static bool drain_body(Turn *turn)
@@ -145,13 +143,13 @@ static bool drain_body(Turn *turn)
 }
 
 /* After the handler. True if the connection can take another request. */
-static bool conclude(Turn *turn, const HttpExchange *exchange)
+static bool conclude(Turn *turn)
 {
     const Http1Connection *connection = turn->connection;
     if (turn->writer.ended && !turn->closes && !turn->read_failed && drain_body(turn))
         return true;
 
-    if (!turn->writer.ended && !exchange->upgraded && turn->writer.framing == HTTP1_UNTIL_CLOSE)
+    if (!turn->writer.ended && !turn->exchange.upgraded && turn->writer.framing == HTTP1_UNTIL_CLOSE)
         stream_abort(connection->stream);
     else if (turn->body.state == HTTP1_BODY_DONE)
         stream_end(connection->stream);
@@ -172,7 +170,7 @@ static bool serve_request(const Http1Connection *connection, const Http1Head *he
         .owes_continue = head->expects_continue,
         .unread_bytes = head->body_size,
     };
-    g_auto(HttpExchange) exchange = {
+    turn.exchange = (HttpExchange){
         .ops = &ops,
         .carrier = &turn,
         .request = { head->method, head->target, &head->headers, head->body_size },
@@ -184,12 +182,14 @@ static bool serve_request(const Http1Connection *connection, const Http1Head *he
         .client_timeout_ms = spec->client_timeout_ms,
     };
     g_autoptr(GError) error = NULL;
-    if (!http_exchange_open(&exchange, &error)) {
+    bool opened = http_exchange_open(&turn.exchange, &error);
+    if (opened)
+        spec->handle(&turn.exchange, spec->data);
+    else
         http1_refuse(connection, connection->ctx, 400, error->message);
-        return false;
-    }
-    spec->handle(&exchange, spec->data);
-    return conclude(&turn, &exchange);
+    bool reusable = opened && conclude(&turn);
+    http_exchange_clear(&turn.exchange);
+    return reusable;
 }
 
 bool http1_serve(const Http1Connection *connection)

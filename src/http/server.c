@@ -177,7 +177,8 @@ static void accept_one(HttpServer *server)
     Address peer;
     int fd = address_accept(server->listen_fd, &peer);
     if (fd < 0) {
-        if (errno != EAGAIN && errno != ECONNABORTED)
+        /* EINVAL means that http_server_free() has shut the socket. */
+        if (errno != EAGAIN && errno != ECONNABORTED && errno != EINVAL)
             back_off(server, g_strerror(errno));
         return;
     }

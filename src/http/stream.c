@@ -49,8 +49,7 @@ int stream_fd(const Stream *stream)
 
 static bool fail_tls(const SSL *tls, int outcome, GError **error)
 {
-    bool closed =
-        outcome != SSL_ERROR_SSL || ERR_GET_REASON(ERR_peek_error()) == SSL_R_UNEXPECTED_EOF_WHILE_READING;
+    int cause = ERR_GET_REASON(ERR_peek_error());
     const char *reason = tls_take_reason();
     long verdict = SSL_get_verify_result(tls);
     if (verdict != X509_V_OK)
@@ -58,8 +57,12 @@ static bool fail_tls(const SSL *tls, int outcome, GError **error)
             error, BERTH_ERROR_PROTOCOL,
             "the certificate is not trusted: %s (SSL_CERT_FILE can name a file of certificates to trust)",
             X509_verify_cert_error_string(verdict));
-    if (closed)
+    if (outcome != SSL_ERROR_SSL || cause == SSL_R_UNEXPECTED_EOF_WHILE_READING)
         return fail(error, BERTH_ERROR_CLOSED, "the connection was closed");
+    /* What "HTTP/" looks like as a record's header depends on OpenSSL's version. */
+    if (cause == SSL_R_WRONG_VERSION_NUMBER || cause == SSL_R_PACKET_LENGTH_TOO_LONG)
+        return fail(error, BERTH_ERROR_PROTOCOL,
+                    "the peer does not speak TLS; try http:// in place of https://");
     return fail(error, BERTH_ERROR_PROTOCOL, "TLS failed: %s", reason);
 }
 
