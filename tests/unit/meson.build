@@ -7,6 +7,10 @@ unit_tests = {
   'config': core_dep,
   'nbd': keeper_disk_dep,
   'orgs': core_dep,
+  'http_messages': http_dep,
+  'http_parsers': http_dep,
+  'http_server': http_dep,
+  'http_websocket': http_dep,
   'image': image_dep,
   'tree_tar': core_dep,
 }
