@@ -1,7 +1,7 @@
 /* `berth exec`, and `berth shell`, which is the same with its command and its mode chosen. */
 #include "cli/cli.h"
 #include "cli/flags.h"
-#include "cli/job.h"
+#include "cli/relay.h"
 #include "cli/remote_sandbox.h"
 
 #include <string.h>
@@ -11,7 +11,7 @@
 typedef struct {
     EnvFlags env;
     CommandFlags command;
-    JobMode mode;
+    RelayMode mode;
     char *data_dir;
 } ExecFlags;
 
@@ -39,13 +39,13 @@ static int execute(const ExecFlags *flags, const char *reference, char *const *a
     g_autoptr(json_t) command = command_flags_request(&flags->command, &flags->env, argv, error);
     g_autoptr(Remote) remote = command ? remote_open(flags->data_dir, REMOTE_ANY, ctx, error) : NULL;
     g_autofree char *id = remote ? remote_sandbox_resolve(remote, ctx, reference, error) : NULL;
-    return id ? job_run(remote, id, command, &flags->mode, error) : CLI_FAILED;
+    return id ? relay_run(remote, id, command, &flags->mode, error) : CLI_FAILED;
 }
 
 static int exec_main(CliCall *call, GError **error)
 {
     g_auto(ExecFlags) flags = { 0 };
-    g_autofree GOptionEntry *mode_options = job_mode_options(&flags.mode);
+    g_autofree GOptionEntry *mode_options = relay_mode_options(&flags.mode);
     if (!parse(call, &flags, mode_options, error))
         return CLI_FAILED;
     char **argv = call->operands + 1;

@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 #include "cli/suggest.h"
+#include "keeper/keeper.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -8,8 +9,8 @@
 #include <unistd.h>
 
 static const CliCommand *const commands[] = {
-    &cli_template,
-    NULL,
+    &cli_run, &cli_create, &cli_ls,  &cli_exec,     &cli_shell, &cli_cp,
+    &cli_rm,  &cli_serve,  &cli_env, &cli_template, NULL,
 };
 
 static void print_overview(FILE *out)
@@ -60,6 +61,8 @@ static bool fill_standard_fds(void)
 int main(int argc, char **argv)
 {
     signal(SIGPIPE, SIG_IGN);
+    if (argc > 1 && strcmp(argv[1], "keeper") == 0)
+        return keeper_main(argc - 1, argv + 1);
     if (!fill_standard_fds())
         return 1;
     if (argc < 2) {

@@ -1,6 +1,6 @@
 #include "cli/cli.h"
 #include "cli/flags.h"
-#include "cli/job.h"
+#include "cli/relay.h"
 #include "cli/remote_sandbox.h"
 
 #include <inttypes.h>
@@ -11,7 +11,7 @@
 typedef struct {
     char *data_dir;
     json_t *sandbox, *command; /* the requests */
-    JobMode mode;
+    RelayMode mode;
     gboolean timed;
 
     Remote *remote;
@@ -35,7 +35,7 @@ static bool parse(CliCall *call, Run *run, GError **error)
     g_auto(EnvFlags) env = { 0 };
     g_auto(CommandFlags) command = { 0 };
     g_auto(SandboxFlags) sandbox = { 0 };
-    g_autofree GOptionEntry *mode_options = job_mode_options(&run->mode);
+    g_autofree GOptionEntry *mode_options = relay_mode_options(&run->mode);
     g_autofree GOptionEntry *env_options = env_flags_options(&env);
     g_autofree GOptionEntry *command_options = command_flags_options(&command);
     g_autofree GOptionEntry *sandbox_options = sandbox_flags_options(&sandbox);
@@ -111,7 +111,7 @@ static int run_main(CliCall *call, GError **error)
         return CLI_FAILED;
     int status = start(&run, error);
     if (status == 0) {
-        status = job_run(run.remote, run.id, run.command, &run.mode, error);
+        status = relay_run(run.remote, run.id, run.command, &run.mode, error);
         run.ended_us = status == CLI_FAILED ? 0 : clock_monotonic_us();
     }
     if (run.id)

@@ -1,22 +1,22 @@
 #include "base/io.h"
 #include "cli/interrupts.h"
-#include "cli/job_internal.h"
+#include "cli/relay_internal.h"
 #include "cli/terminal.h"
 
 #define INPUT_BYTES (48 * KIB)
 
-static json_t *resize_message(const Job *job)
+static json_t *resize_message(const Relay *relay)
 {
-    signals_take(job->resize_fd);
+    signals_take(relay->resize_fd);
     WindowSize size = window_size();
     return json_pack("{sssisi}", "type", "resize", "cols", size.cols, "rows", size.rows);
 }
 
 /* At the end of the input it sets *fd to -1. */
-static json_t *input_message(const Job *job, int *fd, json_int_t seq, GError **error)
+static json_t *input_message(const Relay *relay, int *fd, json_int_t seq, GError **error)
 {
     uint8_t buffer[INPUT_BYTES];
-    ssize_t got = stdio_read(&job->ctx, *fd, buffer, sizeof buffer, error);
+    ssize_t got = stdio_read(&relay->ctx, *fd, buffer, sizeof buffer, error);
     if (got < 0) {
         fail_prefix(error, "standard input");
         return NULL;
@@ -29,22 +29,22 @@ static json_t *input_message(const Job *job, int *fd, json_int_t seq, GError **e
     return json_pack("{sssIss}", "type", "input", "seq", seq, "data_base64", encoded);
 }
 
-void job_send_input(void *data)
+void relay_send_input(void *data)
 {
-    Job *job = data;
+    Relay *relay = data;
     struct pollfd sources[] = {
-        { .fd = job->passes_stdin ? STDIN_FILENO : -1, .events = POLLIN },
-        { .fd = job->resize_fd, .events = POLLIN },
+        { .fd = relay->passes_stdin ? STDIN_FILENO : -1, .events = POLLIN },
+        { .fd = relay->resize_fd, .events = POLLIN },
     };
     json_int_t seq = 0;
-    while (ctx_poll(&job->ctx, sources, G_N_ELEMENTS(sources), NULL)) {
+    while (ctx_poll(&relay->ctx, sources, G_N_ELEMENTS(sources), NULL)) {
         g_autoptr(GError) error = NULL;
         g_autoptr(json_t) message =
-            sources[1].revents ? resize_message(job) : input_message(job, &sources[0].fd, ++seq, &error);
+            sources[1].revents ? resize_message(relay) : input_message(relay, &sources[0].fd, ++seq, &error);
         if (!message)
-            latch_fire(job->stop, error);
+            latch_fire(relay->stop, error);
         /* If the stream has ended, its reader learns why. */
-        if (!message || !attachment_send(job->attachment, &job->ctx, message, NULL))
+        if (!message || !attachment_send(relay->attachment, &relay->ctx, message, NULL))
             return;
     }
 }

@@ -3,7 +3,7 @@
 #include "base/uuid.h"
 #include "cli/cli.h"
 #include "cli/interrupts.h"
-#include "cli/job_internal.h"
+#include "cli/relay_internal.h"
 #include "cli/terminal.h"
 
 #include <signal.h>
@@ -36,20 +36,20 @@ static void outcome_clear(Outcome *outcome)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Outcome, outcome_clear)
 
-static void job_clear(Job *job)
+static void relay_clear(Relay *relay)
 {
-    g_clear_pointer(&job->attachment, attachment_free);
-    g_clear_pointer(&job->control, remote_free);
-    fd_close(&job->signal_fd);
-    fd_close(&job->resize_fd);
-    latch_unref(job->started);
-    latch_unref(job->stop);
-    g_free(job->process_target);
+    g_clear_pointer(&relay->attachment, attachment_free);
+    g_clear_pointer(&relay->control, remote_free);
+    fd_close(&relay->signal_fd);
+    fd_close(&relay->resize_fd);
+    latch_unref(relay->started);
+    latch_unref(relay->stop);
+    g_free(relay->process_target);
 }
 
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Job, job_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Relay, relay_clear)
 
-GOptionEntry *job_mode_options(JobMode *mode)
+GOptionEntry *relay_mode_options(RelayMode *mode)
 {
     const GOptionEntry options[] = {
         { "interactive", 'i', 0, G_OPTION_ARG_NONE, &mode->interactive,
@@ -68,42 +68,43 @@ static bool stdin_is_null(void)
            ours.st_rdev == null.st_rdev;
 }
 
-static bool ask_for_terminal(Job *job, json_t *command, GError **error)
+static bool ask_for_terminal(Relay *relay, json_t *command, GError **error)
 {
-    job->resize_fd = signals_open_resize(error);
+    relay->resize_fd = signals_open_resize(error);
     WindowSize size = window_size();
     json_object_set_new(command, "pty", json_pack("{sisi}", "cols", size.cols, "rows", size.rows));
     json_t *env = json_object_get(command, "env");
     if (!json_object_get(env, "TERM"))
         json_object_set_new(env, "TERM", json_string(DEFAULT_TERM));
-    return job->resize_fd >= 0;
+    return relay->resize_fd >= 0;
 }
 
-static bool prepare(Job *job, const Remote *remote, json_t *command, const JobMode *mode, GError **error)
+static bool prepare(Relay *relay, const Remote *remote, json_t *command, const RelayMode *mode,
+                    GError **error)
 {
     /* Only a terminal needs to be told that empty input has ended. */
-    job->passes_stdin = isatty(STDIN_FILENO) ? mode->interactive : mode->tty || !stdin_is_null();
-    json_object_set_new(command, "stdin", json_boolean(job->passes_stdin));
-    if (mode->tty && !ask_for_terminal(job, command, error))
+    relay->passes_stdin = isatty(STDIN_FILENO) ? mode->interactive : mode->tty || !stdin_is_null();
+    json_object_set_new(command, "stdin", json_boolean(relay->passes_stdin));
+    if (mode->tty && !ask_for_terminal(relay, command, error))
         return false;
-    job->signal_fd = signals_open(error);
-    job->control = job->signal_fd < 0 ? NULL : remote_duplicate(remote, error);
-    return job->control;
+    relay->signal_fd = signals_open(error);
+    relay->control = relay->signal_fd < 0 ? NULL : remote_duplicate(remote, error);
+    return relay->control;
 }
 
-static bool take_start(Job *job, const json_t *event, ThreadGroup *threads, GError **error)
+static bool take_start(Relay *relay, const json_t *event, ThreadGroup *threads, GError **error)
 {
     Uuid id;
-    if (job->process_target || !id_parse(ID_PROCESS, json_text(event, "process_id"), &id, NULL))
+    if (relay->process_target || !id_parse(ID_PROCESS, json_text(event, "process_id"), &id, NULL))
         return fail(error, BERTH_ERROR_PROTOCOL, "the server sent a wrong process_started event");
-    job->process_target =
-        g_strdup_printf("/v1/sandboxes/%s/processes/%s", job->sandbox_id, id_format(ID_PROCESS, &id).text);
-    latch_fire(job->started, NULL);
-    bool sends = job->passes_stdin || job->resize_fd >= 0;
-    return !sends || thread_start(threads, "input", job_send_input, job, error);
+    relay->process_target =
+        g_strdup_printf("/v1/sandboxes/%s/processes/%s", relay->sandbox_id, id_format(ID_PROCESS, &id).text);
+    latch_fire(relay->started, NULL);
+    bool sends = relay->passes_stdin || relay->resize_fd >= 0;
+    return !sends || thread_start(threads, "input", relay_send_input, relay, error);
 }
 
-static bool take_output(const Job *job, const json_t *event, int fd, Outcome *outcome, GError **error)
+static bool take_output(const Relay *relay, const json_t *event, int fd, Outcome *outcome, GError **error)
 {
     size_t size;
     g_autofree uint8_t *data = g_base64_decode(json_text(event, "data_base64"), &size);
@@ -114,21 +115,21 @@ static bool take_output(const Job *job, const json_t *event, int fd, Outcome *ou
         outcome->truncated |= kept < size;
         return true;
     }
-    if (stdio_write(&job->ctx, fd, data, size, error))
+    if (stdio_write(&relay->ctx, fd, data, size, error))
         return true;
     outcome->reader_left = error_is(*error, BERTH_ERROR_CLOSED);
     return fail_prefix(error, "cannot pass the command's output on");
 }
 
-static bool take_event(Job *job, json_t *event, ThreadGroup *threads, Outcome *outcome, GError **error)
+static bool take_event(Relay *relay, json_t *event, ThreadGroup *threads, Outcome *outcome, GError **error)
 {
     const char *type = json_text(event, "type");
     if (strcmp(type, "process_started") == 0)
-        return take_start(job, event, threads, error);
+        return take_start(relay, event, threads, error);
     if (strcmp(type, "stdout") == 0)
-        return take_output(job, event, STDOUT_FILENO, outcome, error);
+        return take_output(relay, event, STDOUT_FILENO, outcome, error);
     if (strcmp(type, "stderr") == 0)
-        return take_output(job, event, STDERR_FILENO, outcome, error);
+        return take_output(relay, event, STDERR_FILENO, outcome, error);
     if (strcmp(type, "resync_required") == 0)
         return fail(error, BERTH_ERROR_PROTOCOL, "the server lost some of the command's output");
     if (strcmp(type, "process_exited") == 0)
@@ -136,20 +137,20 @@ static bool take_event(Job *job, json_t *event, ThreadGroup *threads, Outcome *o
     return true;
 }
 
-static bool follow(Job *job, Remote *remote, const json_t *command, ThreadGroup *threads, Outcome *outcome,
-                   GError **error)
+static bool follow(Relay *relay, Remote *remote, const json_t *command, ThreadGroup *threads,
+                   Outcome *outcome, GError **error)
 {
-    if (!thread_start(threads, "signals", job_pass_signals, job, error))
+    if (!thread_start(threads, "signals", relay_pass_signals, relay, error))
         return false;
-    job->attachment = attachment_open(remote, &job->ctx, job->sandbox_id, command, error);
-    if (!job->attachment)
+    relay->attachment = attachment_open(remote, &relay->ctx, relay->sandbox_id, command, error);
+    if (!relay->attachment)
         return false;
     g_auto(RawMode) raw = { 0 };
-    if (job->resize_fd >= 0 && job->passes_stdin && isatty(STDIN_FILENO) && !raw_mode_enter(&raw, error))
+    if (relay->resize_fd >= 0 && relay->passes_stdin && isatty(STDIN_FILENO) && !raw_mode_enter(&raw, error))
         return false;
     while (!outcome->exit) {
-        g_autoptr(json_t) event = attachment_next(job->attachment, &job->ctx, error);
-        if (!event || !take_event(job, event, threads, outcome, error))
+        g_autoptr(json_t) event = attachment_next(relay->attachment, &relay->ctx, error);
+        if (!event || !take_event(relay, event, threads, outcome, error))
             return false;
     }
     return true;
@@ -182,34 +183,34 @@ static int report_exit(const Outcome *outcome, const json_t *command, GError **e
 }
 
 /* The status for a command that did not run to its end. */
-static int report_failure(Job *job, const Outcome *outcome, const GError *failure, GError **error)
+static int report_failure(Relay *relay, const Outcome *outcome, const GError *failure, GError **error)
 {
-    if (job->cut_status)
-        return job->cut_status;
-    if (job->process_target) {
-        job_kill(job, ctx_background(), NULL);
+    if (relay->cut_status)
+        return relay->cut_status;
+    if (relay->process_target) {
+        relay_kill(relay, ctx_background(), NULL);
     } else if (strstr(failure->message, CANNOT_RUN)) {
         cli_say("%s", failure->message);
         return error_is(failure, BERTH_ERROR_NOT_FOUND) ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
     }
     if (outcome->reader_left)
         return STATUS_FOR_SIGNAL(SIGPIPE);
-    const GError *cause = latch_cause(job->stop);
+    const GError *cause = latch_cause(relay->stop);
     fail_with(error, cause ? cause : failure);
     return CLI_FAILED;
 }
 
-int job_run(Remote *remote, const char *sandbox_id, json_t *command, const JobMode *mode, GError **error)
+int relay_run(Remote *remote, const char *sandbox_id, json_t *command, const RelayMode *mode, GError **error)
 {
-    g_auto(Job) job = {
+    g_auto(Relay) relay = {
         .sandbox_id = sandbox_id,
         .signal_fd = -1,
         .resize_fd = -1,
         .started = latch_new(),
         .stop = latch_new(),
     };
-    job.ctx = ctx_with_cancel(ctx_background(), job.stop);
-    if (!prepare(&job, remote, command, mode, error))
+    relay.ctx = ctx_with_cancel(ctx_background(), relay.stop);
+    if (!prepare(&relay, remote, command, mode, error))
         return CLI_FAILED;
 
     g_auto(Outcome) outcome = { 0 };
@@ -217,8 +218,8 @@ int job_run(Remote *remote, const char *sandbox_id, json_t *command, const JobMo
         outcome.collected[i] = g_string_new(NULL);
     g_autoptr(GError) failure = NULL;
     ThreadGroup *threads = thread_group_new();
-    bool exited = follow(&job, remote, command, threads, &outcome, &failure);
-    latch_fire(job.stop, NULL);
+    bool exited = follow(&relay, remote, command, threads, &outcome, &failure);
+    latch_fire(relay.stop, NULL);
     thread_group_join(threads);
-    return exited ? report_exit(&outcome, command, error) : report_failure(&job, &outcome, failure, error);
+    return exited ? report_exit(&outcome, command, error) : report_failure(&relay, &outcome, failure, error);
 }
