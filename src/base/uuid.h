@@ -16,6 +16,7 @@ typedef struct {
 #define ID_SANDBOX "sbx_"
 #define ID_OPERATION "op_"
 #define ID_PROCESS "proc_"
+#define ID_SNAPSHOT "snap_"
 
 Uuid uuid_random(void);
 bool uuid_is_nil(const Uuid *id);

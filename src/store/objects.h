@@ -1,0 +1,24 @@
+/* Where packs are kept: immutable, named objects. All calls block, and are safe from any thread. */
+#pragma once
+
+#include "base/ctx.h"
+
+typedef struct Objects Objects;
+
+/* Names are made of lower-case letters, digits and hyphens. */
+struct Objects {
+    /* All or nothing, and durable when it returns. Fails with NO_SPACE. */
+    bool (*put)(Objects *objects, const Ctx *ctx, const char *name, const void *data, size_t size,
+                GError **error);
+    /* A read-only descriptor of a local file with its contents, good even after a delete. Fails with
+     * NOT_FOUND. */
+    int (*open)(Objects *objects, const Ctx *ctx, const char *name, GError **error);
+    /* A missing one is no error. */
+    bool (*remove)(Objects *objects, const Ctx *ctx, const char *name, GError **error);
+    /* An array of names that frees its elements. */
+    GPtrArray *(*list)(Objects *objects, const Ctx *ctx, GError **error);
+    void (*free)(Objects *objects);
+};
+
+/* Creates the directory, and clears what a killed process left half written in it. */
+Objects *objects_open_directory(const char *path, GError **error);

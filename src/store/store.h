@@ -1,0 +1,50 @@
+/* The store: immutable chunks, packed into objects, with their places in the catalog.
+ *
+ * A chunk's key is a keyed hash of its contents under its organization's key, so equal chunks are stored once
+ * within an organization and never shared between two. Whoever holds the key can find and read the chunk.
+ * Calls block, are safe from any thread, and must not be made inside a transaction unless they take one. */
+#pragma once
+
+#include "catalog/catalog.h"
+#include "store/objects.h"
+#include "wire/chunk.h"
+
+typedef struct Store Store;
+
+/* Takes `objects`. Abandons the writers that this node left unfinished. */
+Store *store_open(Catalog *catalog, Objects *objects, const char *node, GError **error);
+void store_close(Store *store);
+
+/* Reads and verifies one chunk into room for CHUNK_MAX_BYTES. If it is damaged or missing, or its pack is,
+ * this fails with CORRUPT and names them. */
+bool store_get(Store *store, const Ctx *ctx, const Key *chunk, void *data, size_t *size, GError **error);
+
+#define PACK_NAME_BYTES 64
+
+typedef struct {
+    char pack[PACK_NAME_BYTES];
+    uint32_t offset, size;
+} ChunkPlace;
+
+/* For a reader in another process: where a chunk is, and a descriptor of its pack, or -1. Fails as
+ * store_get() does. */
+int store_locate(Store *store, const Ctx *ctx, const Key *chunk, ChunkPlace *place, GError **error);
+
+/* Adds chunks. The collector spares all that it has put, until it is committed or freed. For one thread. */
+typedef struct StoreWriter StoreWriter;
+
+/* `naming_key` is the organization's, and is copied. */
+StoreWriter *store_writer_new(Store *store, const Ctx *ctx, const Uuid *org, const Key *naming_key,
+                              GError **error);
+void store_writer_free(StoreWriter *writer);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(StoreWriter, store_writer_free)
+
+/* Gives the chunk's key at once; the chunk can be read after the next flush. */
+bool store_writer_put(StoreWriter *writer, const Ctx *ctx, const void *data, size_t size, Key *chunk,
+                      GError **error);
+/* Fails with NO_SPACE on a full disk. */
+bool store_writer_flush(StoreWriter *writer, const Ctx *ctx, GError **error);
+/* Of the chunks that were new, as stored. Complete after a flush. */
+uint64_t store_writer_added_bytes(const StoreWriter *writer);
+/* After a flush, in the TXN_DURABLE transaction that records the root which reaches these chunks. */
+bool store_writer_commit(StoreWriter *writer, Txn *txn, GError **error);
