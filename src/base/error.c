@@ -2,6 +2,34 @@
 
 #include <errno.h>
 
+const char *const error_code_names[] = {
+    [BERTH_ERROR_INTERNAL] = "internal",
+    [BERTH_ERROR_INVALID] = "invalid",
+    [BERTH_ERROR_TOO_LARGE] = "too_large",
+    [BERTH_ERROR_WRONG_TYPE] = "wrong_type",
+    [BERTH_ERROR_WRONG_SHAPE] = "wrong_shape",
+    [BERTH_ERROR_UNAUTHORIZED] = "unauthorized",
+    [BERTH_ERROR_FORBIDDEN] = "forbidden",
+    [BERTH_ERROR_NOT_FOUND] = "not_found",
+    [BERTH_ERROR_EXISTS] = "exists",
+    [BERTH_ERROR_CONFLICT] = "conflict",
+    [BERTH_ERROR_NOT_RUNNING] = "not_running",
+    [BERTH_ERROR_IDEMPOTENCY] = "idempotency",
+    [BERTH_ERROR_PRECONDITION] = "precondition",
+    [BERTH_ERROR_RATE_LIMITED] = "rate_limited",
+    [BERTH_ERROR_NO_SPACE] = "no_space",
+    [BERTH_ERROR_CAPACITY] = "capacity",
+    [BERTH_ERROR_UNAVAILABLE] = "unavailable",
+    [BERTH_ERROR_TIMEOUT] = "timeout",
+    [BERTH_ERROR_CANCELLED] = "cancelled",
+    [BERTH_ERROR_CLOSED] = "closed",
+    [BERTH_ERROR_PROTOCOL] = "protocol",
+    [BERTH_ERROR_CORRUPT] = "corrupt",
+    [BERTH_ERROR_UNSUPPORTED] = "unsupported",
+    NULL,
+};
+G_STATIC_ASSERT(G_N_ELEMENTS(error_code_names) == BERTH_ERROR_COUNT + 1);
+
 typedef struct {
     char *field;
 } BerthErrorPrivate;

@@ -32,6 +32,9 @@ typedef enum {
     BERTH_ERROR_COUNT,
 } BerthError;
 
+/* By code, the names under which errors are stored. Ends with NULL. */
+extern const char *const error_code_names[];
+
 #define BERTH_ERROR (berth_error_quark())
 GQuark berth_error_quark(void);
 

@@ -1,13 +1,16 @@
 catalog_deps = [base_dep, dependency('sqlite3', version: '>= 3.35', include_type: 'system')]
 catalog_sources = files(
+  'bases.c',
   'catalog.c',
   'db.c',
   'idempotency_keys.c',
   'operations.c',
   'organizations.c',
+  'roots.c',
   'sandboxes.c',
   'schema.c',
   'sessions.c',
+  'snapshots.c',
   'sqlite.c',
 )
 

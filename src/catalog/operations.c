@@ -7,36 +7,11 @@
     "result,"                                                                                                \
     " updated_us, started_us, completed_us FROM operations"
 
-const char *const operation_kind_names[] = { "create_sandbox", "delete_sandbox", "update_sandbox", NULL };
-const char *const operation_state_names[] = { "queued", "running", "succeeded", "failed", "canceled", NULL };
-
-static const char *const error_code_names[] = {
-    [BERTH_ERROR_INTERNAL] = "internal",
-    [BERTH_ERROR_INVALID] = "invalid",
-    [BERTH_ERROR_TOO_LARGE] = "too_large",
-    [BERTH_ERROR_WRONG_TYPE] = "wrong_type",
-    [BERTH_ERROR_WRONG_SHAPE] = "wrong_shape",
-    [BERTH_ERROR_UNAUTHORIZED] = "unauthorized",
-    [BERTH_ERROR_FORBIDDEN] = "forbidden",
-    [BERTH_ERROR_NOT_FOUND] = "not_found",
-    [BERTH_ERROR_EXISTS] = "exists",
-    [BERTH_ERROR_CONFLICT] = "conflict",
-    [BERTH_ERROR_NOT_RUNNING] = "not_running",
-    [BERTH_ERROR_IDEMPOTENCY] = "idempotency",
-    [BERTH_ERROR_PRECONDITION] = "precondition",
-    [BERTH_ERROR_RATE_LIMITED] = "rate_limited",
-    [BERTH_ERROR_NO_SPACE] = "no_space",
-    [BERTH_ERROR_CAPACITY] = "capacity",
-    [BERTH_ERROR_UNAVAILABLE] = "unavailable",
-    [BERTH_ERROR_TIMEOUT] = "timeout",
-    [BERTH_ERROR_CANCELLED] = "cancelled",
-    [BERTH_ERROR_CLOSED] = "closed",
-    [BERTH_ERROR_PROTOCOL] = "protocol",
-    [BERTH_ERROR_CORRUPT] = "corrupt",
-    [BERTH_ERROR_UNSUPPORTED] = "unsupported",
-    NULL,
+const char *const operation_kind_names[] = {
+    "create_sandbox", "delete_sandbox",     "update_sandbox", "pause_sandbox",    "suspend_sandbox",
+    "wake_sandbox",   "checkpoint_sandbox", "fork_sandbox",   "rollback_sandbox", NULL,
 };
-G_STATIC_ASSERT(G_N_ELEMENTS(error_code_names) == BERTH_ERROR_COUNT + 1);
+const char *const operation_state_names[] = { "queued", "running", "succeeded", "failed", "canceled", NULL };
 
 OperationRow *operation_row_copy(const OperationRow *row)
 {

@@ -7,6 +7,12 @@ typedef enum {
     OPERATION_CREATE,
     OPERATION_DELETE,
     OPERATION_UPDATE,
+    OPERATION_PAUSE,
+    OPERATION_SUSPEND,
+    OPERATION_WAKE,
+    OPERATION_CHECKPOINT,
+    OPERATION_FORK,
+    OPERATION_ROLLBACK,
 } OperationKind;
 
 typedef enum {
@@ -28,7 +34,7 @@ typedef struct {
     char *node;
     char *progress;  /* or NULL; not stored */
     GError *failure; /* once FAILED or CANCELED */
-    json_t *result;  /* once SUCCEEDED: {"state": the sandbox's state's name, or "deleted"} */
+    json_t *result;  /* once SUCCEEDED: {"state": the sandbox's state's name, or "deleted"}, and more */
     int64_t created_us, updated_us;
     int64_t started_us, completed_us; /* 0 until then */
 } OperationRow;

@@ -12,7 +12,8 @@
 #define SELECT_SANDBOX                                                                                       \
     "SELECT s.id, org, s.created_us, name, state, failure, template_name, template_digest, vcpus,"           \
     " memory_mib, disk_mib, idle_timeout_ms, idle_action, runtime, accelerated, node, machine, epoch,"       \
-    " updated_us, active_us, metadata, sealed_env"
+    " updated_us, active_us, metadata, sealed_env, snapshot_interval_ms, on_failure, held, recovered_from,"  \
+    " origin, head, head_snapshot"
 
 const char *const sandbox_state_names[] = {
     "creating",  "running",   "pausing",   "paused", "resuming", "suspending",
@@ -21,6 +22,12 @@ const char *const sandbox_state_names[] = {
 G_STATIC_ASSERT(G_N_ELEMENTS(sandbox_state_names) == SANDBOX_STATE_COUNT + 1);
 
 const char *const idle_action_names[] = { "suspend", "delete", NULL };
+const char *const on_failure_names[] = { "recover", "suspend", "fail", NULL };
+
+static GBytes *share(GBytes *bytes)
+{
+    return bytes ? g_bytes_ref(bytes) : NULL;
+}
 
 SandboxRow *sandbox_row_copy(const SandboxRow *row)
 {
@@ -30,7 +37,9 @@ SandboxRow *sandbox_row_copy(const SandboxRow *row)
     copy->template_name = g_strdup(row->template_name);
     copy->template_digest = g_strdup(row->template_digest);
     copy->metadata = json_incref(row->metadata);
-    copy->sealed_env = row->sealed_env ? g_bytes_ref(row->sealed_env) : NULL;
+    copy->sealed_env = share(row->sealed_env);
+    copy->origin = share(row->origin);
+    copy->head = share(row->head);
     copy->runtime = g_strdup(row->runtime);
     copy->node = g_strdup(row->node);
     return copy;
@@ -44,6 +53,8 @@ void sandbox_row_free(SandboxRow *row)
     g_free(row->template_digest);
     json_decref(row->metadata);
     g_bytes_unref(row->sealed_env);
+    g_bytes_unref(row->origin);
+    g_bytes_unref(row->head);
     g_free(row->runtime);
     g_free(row->node);
     g_free(row);
@@ -74,6 +85,13 @@ static void *read_sandbox(DbRow *in)
     row->active_us = db_read_int(in);
     row->metadata = db_read_json(in);
     row->sealed_env = db_read_bytes(in);
+    row->snapshot_interval_ms = db_read_int(in);
+    row->on_failure = db_read_name(in, on_failure_names);
+    row->held = db_read_int(in);
+    row->recovered_from = db_read_uuid(in);
+    row->origin = db_read_bytes(in);
+    row->head = db_read_bytes(in);
+    row->head_snapshot = db_read_uuid(in);
     return row;
 }
 
@@ -111,27 +129,32 @@ static char *metadata_text(const SandboxRow *row)
     return row->metadata ? json_dumps(row->metadata, JSON_COMPACT) : g_strdup("{}");
 }
 
-/* $1 to $17 of both the insert and the update. */
+/* $1 to $24 of both the insert and the update. */
 #define CHANGING_VALUES(row)                                                                                 \
     db_uuid(&(row)->id), db_text((row)->name), db_text(sandbox_state_names[(row)->state]),                   \
         db_text((row)->failure), db_text((row)->template_digest), db_int((row)->resources.vcpus),            \
         db_int((row)->resources.memory_mib), db_int((row)->resources.disk_mib),                              \
         db_int((row)->idle_timeout_ms), db_text(idle_action_names[(row)->idle_action]),                      \
         db_text((row)->runtime), db_int((row)->accelerated), db_text((row)->node), db_uuid(&(row)->machine), \
-        db_int((row)->epoch), db_int((row)->updated_us), db_int((row)->active_us)
+        db_int((row)->epoch), db_int((row)->updated_us), db_int((row)->active_us),                           \
+        db_int((row)->snapshot_interval_ms), db_text(on_failure_names[(row)->on_failure]),                   \
+        db_int((row)->held), db_uuid(&(row)->recovered_from), db_bytes((row)->origin),                       \
+        db_bytes((row)->head), db_uuid(&(row)->head_snapshot)
 
 bool sandbox_row_insert(Txn *txn, const SandboxRow *row, GError **error)
 {
     g_autofree char *metadata = metadata_text(row);
-    return db_exec(txn,
-                   "INSERT INTO sandboxes (id, name, state, failure, template_digest, vcpus, memory_mib,"
-                   " disk_mib, idle_timeout_ms, idle_action, runtime, accelerated, node, machine, epoch,"
-                   " updated_us, active_us, org, created_us, template_name, metadata, sealed_env)"
-                   " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17,"
-                   " $18, $19, $20, $21, $22)",
-                   DB_ARGS(CHANGING_VALUES(row), db_uuid(&row->org), db_int(row->created_us),
-                           db_text(row->template_name), db_text(metadata), db_bytes(row->sealed_env)),
-                   error) &&
+    return db_exec(
+               txn,
+               "INSERT INTO sandboxes (id, name, state, failure, template_digest, vcpus, memory_mib,"
+               " disk_mib, idle_timeout_ms, idle_action, runtime, accelerated, node, machine, epoch,"
+               " updated_us, active_us, snapshot_interval_ms, on_failure, held, recovered_from, origin, head,"
+               " head_snapshot, org, created_us, template_name, metadata, sealed_env)"
+               " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17,"
+               " $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29)",
+               DB_ARGS(CHANGING_VALUES(row), db_uuid(&row->org), db_int(row->created_us),
+                       db_text(row->template_name), db_text(metadata), db_bytes(row->sealed_env)),
+               error) &&
            index_metadata(txn, row, error);
 }
 
@@ -150,7 +173,9 @@ bool sandbox_row_update(Txn *txn, const SandboxRow *row, GError **error)
         "UPDATE sandboxes SET name = $2, state = $3, failure = $4, template_digest = $5, vcpus = $6,"
         " memory_mib = $7, disk_mib = $8, idle_timeout_ms = $9, idle_action = $10, runtime = $11,"
         " accelerated = $12, node = $13, machine = $14, epoch = $15, updated_us = $16,"
-        " active_us = CASE WHEN active_us > $17 THEN active_us ELSE $17 END WHERE id = $1",
+        " active_us = CASE WHEN active_us > $17 THEN active_us ELSE $17 END, snapshot_interval_ms = $18,"
+        " on_failure = $19, held = $20, recovered_from = $21, origin = $22, head = $23, head_snapshot = $24"
+        " WHERE id = $1",
         DB_ARGS(CHANGING_VALUES(row)), error);
 }
 
@@ -171,7 +196,11 @@ bool sandbox_row_set_active(Txn *txn, const Uuid *id, int64_t active_us, GError 
 
 bool sandbox_row_delete(Txn *txn, const Uuid *id, GError **error)
 {
-    return db_exec(txn, "DELETE FROM sandboxes WHERE id = $1", DB_ARGS(db_uuid(id)), error);
+    return db_exec(txn,
+                   "DELETE FROM snapshots WHERE org = (SELECT org FROM sandboxes WHERE id = $1)"
+                   " AND sandbox = $1 AND rolling = 1",
+                   DB_ARGS(db_uuid(id)), error) &&
+           db_exec(txn, "DELETE FROM sandboxes WHERE id = $1", DB_ARGS(db_uuid(id)), error);
 }
 
 SandboxRow *sandbox_row_get(Txn *txn, const Uuid *org, const Uuid *id, GError **error)

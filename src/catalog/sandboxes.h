@@ -25,15 +25,27 @@ typedef enum {
     IDLE_DELETE,
 } IdleAction;
 
+typedef enum {
+    ON_FAILURE_RECOVER,
+    ON_FAILURE_SUSPEND,
+    ON_FAILURE_FAIL,
+} OnFailure;
+
 /* The names that are stored and shown: "creating", "suspend". Each array ends with NULL. */
 extern const char *const sandbox_state_names[];
 extern const char *const idle_action_names[];
+extern const char *const on_failure_names[];
 
 typedef struct {
     uint32_t vcpus;
     uint32_t memory_mib;
     uint32_t disk_mib;
 } Resources;
+
+static inline bool resources_equal(Resources a, Resources b)
+{
+    return a.vcpus == b.vcpus && a.memory_mib == b.memory_mib && a.disk_mib == b.disk_mib;
+}
 
 typedef struct {
     Uuid id, org;
@@ -54,6 +66,15 @@ typedef struct {
     int64_t epoch; /* rises with each machine that it is given */
     int64_t created_us, updated_us;
     int64_t active_us; /* when it was last in use, which the idle timeout counts from */
+
+    int64_t snapshot_interval_ms; /* 0 is off */
+    OnFailure on_failure;
+    bool held;           /* a call paused or suspended it, so use does not wake it */
+    Uuid recovered_from; /* the snapshot that it last came back from after a failure; or nil */
+    /* Keys of manifests, sealed; or NULL. Its machine started from `origin` and still reads its disk from
+     * there. `head` is what it would be woken from, and what its next snapshot builds on. */
+    GBytes *origin, *head;
+    Uuid head_snapshot; /* which may have been deleted since; nil while `head` is a base */
 } SandboxRow;
 
 SandboxRow *sandbox_row_copy(const SandboxRow *row);
@@ -73,7 +94,7 @@ bool sandbox_row_update(Txn *txn, const SandboxRow *row, GError **error);
 bool sandbox_row_update_metadata(Txn *txn, const SandboxRow *row, GError **error);
 /* A missing row is no error. */
 bool sandbox_row_set_active(Txn *txn, const Uuid *id, int64_t active_us, GError **error);
-/* Its command sessions go with it. A missing row is no error. */
+/* Its command sessions and rolling snapshots go with it. A missing row is no error. */
 bool sandbox_row_delete(Txn *txn, const Uuid *id, GError **error);
 SandboxRow *sandbox_row_get(Txn *txn, const Uuid *org, const Uuid *id, GError **error);
 /* These two give an array of SandboxRow that frees its elements. */

@@ -41,7 +41,14 @@ static const char *const first_tables[] = {
     "  updated_us BIGINT NOT NULL,"
     "  active_us BIGINT NOT NULL,"
     "  metadata TEXT NOT NULL,"
-    "  sealed_env BYTEA)",
+    "  sealed_env BYTEA,"
+    "  snapshot_interval_ms BIGINT NOT NULL,"
+    "  on_failure TEXT NOT NULL,"
+    "  held BIGINT NOT NULL,"
+    "  recovered_from BYTEA NOT NULL,"
+    "  origin BYTEA,"
+    "  head BYTEA,"
+    "  head_snapshot BYTEA NOT NULL)",
     "CREATE INDEX sandboxes_by_age ON sandboxes (org, created_us, id)",
     "CREATE INDEX sandboxes_by_state ON sandboxes (org, state, created_us, id)",
     "CREATE INDEX sandboxes_by_node ON sandboxes (node)",
@@ -52,6 +59,31 @@ static const char *const first_tables[] = {
     "  created_us BIGINT NOT NULL,"
     "  PRIMARY KEY (id, term))",
     "CREATE INDEX sandbox_metadata_by_term ON sandbox_metadata (term, created_us, id)",
+
+    "CREATE TABLE snapshots ("
+    "  id BYTEA NOT NULL PRIMARY KEY,"
+    "  org BYTEA NOT NULL REFERENCES organizations (id),"
+    "  sandbox BYTEA NOT NULL,"
+    "  has_memory BIGINT NOT NULL,"
+    "  rolling BIGINT NOT NULL,"
+    "  label TEXT,"
+    "  vcpus BIGINT NOT NULL,"
+    "  memory_mib BIGINT NOT NULL,"
+    "  disk_mib BIGINT NOT NULL,"
+    "  root BYTEA NOT NULL,"
+    "  size_bytes BIGINT NOT NULL,"
+    "  frozen_us BIGINT NOT NULL,"
+    "  created_us BIGINT NOT NULL,"
+    "  expires_us BIGINT NOT NULL)",
+    "CREATE INDEX snapshots_by_age ON snapshots (org, created_us, id)",
+    "CREATE INDEX snapshots_by_sandbox ON snapshots (org, sandbox, created_us, id)",
+    "CREATE INDEX snapshots_by_expiry ON snapshots (expires_us) WHERE expires_us > 0",
+
+    "CREATE TABLE bases ("
+    "  id BYTEA NOT NULL PRIMARY KEY,"
+    "  org BYTEA NOT NULL REFERENCES organizations (id),"
+    "  root BYTEA NOT NULL,"
+    "  used_us BIGINT NOT NULL)",
 
     "CREATE TABLE operations ("
     "  id BYTEA NOT NULL PRIMARY KEY,"

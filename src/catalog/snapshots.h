@@ -32,7 +32,7 @@ SnapshotRow *snapshot_row_get(Txn *txn, const Uuid *org, const Uuid *id, GError 
 bool snapshot_row_delete(Txn *txn, const Uuid *org, const Uuid *id, GError **error);
 GPtrArray *snapshot_rows_list(Txn *txn, const Uuid *org, const SnapshotFilter *filter, GError **error);
 /* A sandbox's rolling ones, newest first. */
-GPtrArray *snapshot_rows_rolling(Txn *txn, const Uuid *sandbox, GError **error);
+GPtrArray *snapshot_rows_rolling(Txn *txn, const Uuid *org, const Uuid *sandbox, GError **error);
 /* How many of a sandbox's are not rolling. */
-bool snapshot_rows_count_kept(Txn *txn, const Uuid *sandbox, int64_t *count, GError **error);
+bool snapshot_rows_count_kept(Txn *txn, const Uuid *org, const Uuid *sandbox, int64_t *count, GError **error);
 bool snapshot_rows_expire(Txn *txn, GError **error);

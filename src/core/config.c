@@ -19,6 +19,7 @@ typedef enum {
     KIND_RATIO,
     KIND_DURATION,
     KIND_CHOICE,
+    KIND_RETENTION,
 } Kind;
 
 typedef struct {
@@ -34,6 +35,7 @@ static const char *const log_levels[] = { "debug", "info", "warning", "error", N
 static const char *const accel_choices[] = { "auto", "kvm", "emulated", NULL };
 
 #define FIELD(field) #field, offsetof(Config, field)
+#define FIELD_MS(field) #field, offsetof(Config, field##_ms), KIND_DURATION
 
 static const Setting settings[] = {
     { FIELD(server.data_dir), KIND_PATH },
@@ -41,8 +43,7 @@ static const Setting settings[] = {
     { FIELD(server.tls_cert), KIND_PATH },
     { FIELD(server.tls_key), KIND_PATH },
     { FIELD(server.max_connections), KIND_COUNT, "8192", 1, 1 << 20 },
-    { "server.client_timeout", offsetof(Config, server.client_timeout_ms), KIND_DURATION, "30s", 100,
-      MS_PER_DAY },
+    { FIELD_MS(server.client_timeout), "30s", 100, MS_PER_DAY },
     { FIELD(server.log_level), KIND_CHOICE, "info", .choices = log_levels },
     { FIELD(cache.dir), KIND_PATH },
     { FIELD(image.mirror), KIND_TEXT },
@@ -53,7 +54,11 @@ static const Setting settings[] = {
     { FIELD(pool.max_size), KIND_COUNT, "8", 0, 4096 },
     { FIELD(capacity.memory_mib), KIND_COUNT, "0", 0, 1 << 30 },
     { FIELD(capacity.overcommit), KIND_RATIO, "4", 0.1, 100 },
-    { FIELD(capacity.max_disk_mib), KIND_COUNT, "1048576", 1, 1 << 23 },
+    { FIELD(capacity.max_disk_mib), KIND_COUNT, "1048576", 1, 1 << 22 },
+    { FIELD(snapshots.keep), KIND_RETENTION, "1m for 10m, 10m for 1h, 1h for 1d, 1d for 7d" },
+    { FIELD_MS(snapshots.suspended_lifetime), "0s", 0, 3650 * MS_PER_DAY },
+    { FIELD_MS(store.collect_interval), "10m", 100, MS_PER_DAY },
+    { FIELD_MS(store.linger), "1h", 0, 30 * MS_PER_DAY },
 };
 
 #define SETTINGS_END (settings + G_N_ELEMENTS(settings))
@@ -134,6 +139,8 @@ static bool parse(const Setting *setting, const char *text, const char *director
         return parse_duration(setting, text, field, error);
     case KIND_CHOICE:
         return parse_choice(setting, text, field, error);
+    case KIND_RETENTION:
+        return retention_parse(text, field, error);
     default:
         g_free(*(char **)field);
         *(char **)field = parse_string(setting, text, directory);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "core/retention.h"
 
 #include <stdint.h>
 
@@ -42,6 +43,14 @@ typedef struct {
         double overcommit;
         uint32_t max_disk_mib; /* of one sandbox */
     } capacity;
+    struct {
+        Retention keep;
+        int64_t suspended_lifetime_ms; /* 0 is for ever */
+    } snapshots;
+    struct {
+        int64_t collect_interval_ms;
+        int64_t linger_ms; /* how long a pack may keep a little deleted data before it is rewritten */
+    } store;
 } Config;
 
 /* The defaults, then the file if `path` is not NULL, then the environment. Fails with INVALID. */

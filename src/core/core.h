@@ -15,6 +15,7 @@ typedef struct Core Core;
 typedef struct {
     Uuid org;
     Uuid key; /* the API key's id; nil for the server's own work */
+    bool is_operator;
 } Caller;
 
 /* Locks the data directory (CONFLICT if another server has it), opens or creates what is in it, adopts

@@ -15,6 +15,8 @@
 #define SANDBOX_VCPUS_MAX 32
 #define SANDBOX_MEMORY_MIN_MIB 128
 #define SANDBOX_IDLE_TIMEOUT_DEFAULT_MS (6 * MS_PER_HOUR)
+#define SANDBOX_SNAPSHOT_INTERVAL_DEFAULT_MS MS_PER_MINUTE
+#define SANDBOX_SNAPSHOT_INTERVAL_MIN_MS MS_PER_SECOND
 
 /* The core checks the values, and names a wrong one with the native API's field name. */
 typedef struct {
@@ -25,6 +27,11 @@ typedef struct {
     Resources resources;      /* 0 is the template's own */
     int64_t idle_timeout_ms;  /* 0 is off */
     IdleAction idle_action;
+    int64_t snapshot_interval_ms; /* 0 is off */
+    OnFailure on_failure;
+    /* In place of a template, or NULL. The snapshot's variables apply if `env` is NULL. */
+    const Uuid *snapshot;
+    bool boot; /* from the snapshot's disk, even if it has memory; the size can then differ */
 } SandboxSpec;
 
 /* NULL leaves a field as it is. */
@@ -32,9 +39,12 @@ typedef struct {
     json_t *metadata; /* replaces all of it */
     const int64_t *idle_timeout_ms;
     const IdleAction *idle_action;
+    const int64_t *snapshot_interval_ms;
+    const OnFailure *on_failure;
 } SandboxChange;
 
-/* Refused with INVALID, NOT_FOUND for an unknown template, or CAPACITY. */
+/* Refused with INVALID, NOT_FOUND for an unknown template or snapshot, PRECONDITION for saved memory that
+ * this host cannot load, or CAPACITY. */
 OperationRow *sandbox_create(Core *core, const Ctx *ctx, const Caller *caller, const SandboxSpec *spec,
                              GError **error);
 OperationRow *sandbox_update(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id,

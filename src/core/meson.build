@@ -32,6 +32,7 @@ core_sources = files(
   'process.c',
   'process_input.c',
   'process_stream.c',
+  'retention.c',
   'sandbox.c',
   'spec.c',
   'stats.c',

@@ -152,7 +152,7 @@ bool orgs_authenticate(Core *core, const Ctx *ctx, const char *api_key, Caller *
                     "this server does not know the API key: `berth env` on its host prints one");
     if (!row)
         return fail_with(error, failure);
-    *caller = (Caller){ .org = row->org, .key = row->id };
+    *caller = (Caller){ .org = row->org, .key = row->id, .is_operator = row->role == ROLE_OPERATOR };
     return true;
 }
 

@@ -31,7 +31,7 @@ OperationRow *sandbox_checkpoint(Core *core, const Ctx *ctx, const Caller *calle
 
 /* The children run, and take the source's settings but for `change`. The result also has "children": for
  * each,
- * {"sandbox": a UUID} or {"code": a name from error_code_name(), "message"}. */
+ * {"sandbox": a UUID} or {"code": one of error_code_names, "message"}. */
 OperationRow *sandbox_fork(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, uint32_t count,
                            const SandboxChange *change, GError **error);
 
