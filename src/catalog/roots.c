@@ -25,11 +25,12 @@ static const DbRowType root_type = { "root", read_root, root_row_free };
 
 GPtrArray *root_rows_all(Txn *txn, GError **error)
 {
+    static const Uuid none;
     return db_list(
         txn, &root_type,
         "SELECT 'snapshot " ID_SNAPSHOT "', id, org, root FROM snapshots"
         " UNION ALL SELECT 'sandbox " ID_SANDBOX "', id, org, head FROM sandboxes WHERE head IS NOT NULL"
         " UNION ALL SELECT 'sandbox " ID_SANDBOX "', id, org, origin FROM sandboxes WHERE origin IS NOT NULL"
         " UNION ALL SELECT 'a base', $1, org, root FROM bases",
-        DB_ARGS(db_uuid(&(Uuid){ 0 })), error);
+        DB_ARGS(db_uuid(&none)), error);
 }
