@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 static const CliCommand *const commands[] = {
-    &cli_run, &cli_create, &cli_ls,  &cli_exec,     &cli_shell, &cli_cp,
-    &cli_rm,  &cli_serve,  &cli_env, &cli_template, NULL,
+    &cli_run, &cli_create, &cli_ls,  &cli_exec,     &cli_shell,  &cli_cp,
+    &cli_rm,  &cli_serve,  &cli_env, &cli_template, &cli_doctor, NULL,
 };
 
 static void print_overview(FILE *out)

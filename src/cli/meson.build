@@ -12,6 +12,8 @@ cli_dep = declare_dependency(
     'cp_in.c',
     'cp_out.c',
     'create.c',
+    'doctor.c',
+    'doctor_checks.c',
     'env.c',
     'exec.c',
     'extract.c',
