@@ -1,5 +1,7 @@
 #include "cgroup.h"
 
+#include "pressure.h"
+
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -69,7 +71,7 @@ bool cgroups_init(const Budget *budget, Error *error)
             return false;
         cgroup_release(cgroup);
     }
-    return true;
+    return pressure_watch(workload_fd, budget->workload_bytes, error);
 }
 
 static Cgroup *take_idle(void)

@@ -5,6 +5,7 @@
 #include "environment.h"
 
 #include <linux/sched.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -58,7 +59,9 @@ static bool enter_session(const Launch *how)
             return false;
     /* What follows may wait for a disk, and must not keep other commands' pipes open meanwhile. */
     return close_range(3, ~0U, 0) == 0 && setsid() >= 0 &&
-           (!how->terminal || ioctl(STDIN_FILENO, TIOCSCTTY, 0) == 0) && setpriority(PRIO_PROCESS, 0, 0) == 0;
+           (!how->terminal || ioctl(STDIN_FILENO, TIOCSCTTY, 0) == 0) &&
+           setpriority(PRIO_PROCESS, 0, 0) == 0 &&
+           sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){ 0 }) == 0;
 }
 
 /* libc's wrappers would change every thread of the agent. The kernel makes the shared memory undumpable as

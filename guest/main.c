@@ -15,6 +15,7 @@
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -40,6 +41,10 @@ static bool prepare_self(Error *error)
         setrlimit(RLIMIT_NPROC, &(struct rlimit){ RLIM_INFINITY, RLIM_INFINITY }) < 0 ||
         setpriority(PRIO_PROCESS, 0, AGENT_NICE) < 0)
         return fail_errno(error, "cannot set the agent's limits");
+    /* A batch thread does not preempt as it wakes. So a command fills its pipe before the agent reads,
+     * instead of switching to it at every write. */
+    if (sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){ 0 }) < 0)
+        return fail_errno(error, "cannot set the agent's scheduling policy");
     return true;
 }
 

@@ -20,6 +20,7 @@ guest_agent = executable('berth-guest', wire_shared_sources, guest_logic_sources
   'modules.c',
   'mounts.c',
   'network.c',
+  'pressure.c',
   'process.c',
   'registry.c',
   'server.c',

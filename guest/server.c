@@ -14,7 +14,6 @@
 #define SPARE_THREADS 4
 /* Beyond the limit on exchanges, for idle connections and urgent calls. Further connections wait. */
 #define EXTRA_THREADS 128
-#define THREAD_STACK_BYTES (256 * KIB)
 #define ACCEPT_RETRY_US 100000
 
 typedef struct {
@@ -117,22 +116,14 @@ static bool add_thread(void)
     int wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (wake_fd < 0)
         return false;
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     threads++;
     spare_threads++;
-    int result =
-        pthread_create(&(pthread_t){ 0 }, &attributes, accept_connections, (void *)(intptr_t)wake_fd);
-    pthread_attr_destroy(&attributes);
-    if (result != 0) {
-        threads--;
-        spare_threads--;
-        close(wake_fd);
-        errno = result;
-    }
-    return result == 0;
+    if (start_thread(accept_connections, (void *)(intptr_t)wake_fd))
+        return true;
+    threads--;
+    spare_threads--;
+    close_fd(&wake_fd);
+    return false;
 }
 
 bool server_start(int listener, const Budget *budget, Error *error)

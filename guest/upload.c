@@ -77,7 +77,8 @@ bool upload_begin(Upload *upload, const char *path, const User *user, Error *err
     }
     if (!upload->in_place) {
         upload->fd = open_nameless(upload->path);
-        upload->in_place = upload->fd < 0 && errno == EOPNOTSUPP;
+        /* /proc says EACCES, even to root. */
+        upload->in_place = upload->fd < 0 && (errno == EOPNOTSUPP || errno == EACCES);
     }
     if (upload->in_place)
         upload->fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0600);

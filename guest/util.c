@@ -8,6 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#define THREAD_STACK_BYTES (256 * KIB)
+
 bool fail(Error *error, int number, const char *format, ...)
 {
     va_list args;
@@ -53,6 +55,18 @@ int64_t monotonic_ms(void)
 int64_t wall_us(void)
 {
     return clock_us(CLOCK_REALTIME);
+}
+
+bool start_thread(void *(*func)(void *), void *argument)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    int result = pthread_create(&(pthread_t){ 0 }, &attributes, func, argument);
+    pthread_attr_destroy(&attributes);
+    errno = result;
+    return result == 0;
 }
 
 bool format_path(char *path, const char *format, ...)

@@ -54,6 +54,8 @@ int64_t wall_us(void);
 
 /* The functions from here on set errno when they fail. */
 
+/* Starts a detached thread with a small stack. */
+bool start_thread(void *(*func)(void *), void *argument);
 /* Formats into a buffer of PATH_MAX bytes. */
 bool format_path(char *path, const char *format, ...) __attribute__((format(printf, 2, 3)));
 bool write_all(int fd, const void *data, size_t size);
