@@ -7,6 +7,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Server  # noqa: E402
+from harness.cli import Cli  # noqa: E402
 
 LOG_LINES_SHOWN = 60
 
@@ -21,6 +22,12 @@ def server():
 @pytest.fixture(scope="session")
 def api(server):
     return server.api
+
+
+@pytest.fixture(scope="session")
+def berth(server):
+    """The command line, pointed at the shared server."""
+    return Cli(server_data_dir=server.data_dir)
 
 
 @pytest.fixture(scope="module")
