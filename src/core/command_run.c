@@ -49,9 +49,15 @@ static CommandResult *feed_and_collect(ProcessStream *stream, const Ctx *ctx, GB
 
     Ctx while_feeding = ctx_with_cancel(ctx, failed);
     CommandResult *result = collect(stream, &while_feeding, error);
-    if (!result)
-        process_input_drain(input);
-    return result;
+    if (result)
+        return result;
+    process_input_drain(input);
+    /* RATE_LIMITED would tell the caller that nothing has run. */
+    if (error && error_is(*error, BERTH_ERROR_RATE_LIMITED)) {
+        (*error)->code = BERTH_ERROR_UNAVAILABLE;
+        fail_prefix(error, "the command started, but did not get all its input");
+    }
+    return NULL;
 }
 
 CommandResult *command_run(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *sandbox,
