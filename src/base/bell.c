@@ -20,11 +20,18 @@ void bell_ring(const Bell *bell)
     eventfd_write(bell->fd, 1);
 }
 
+bool bell_await(const Bell *bell, const Ctx *ctx, GError **error)
+{
+    if (!ctx_wait_fd(ctx, bell->fd, POLLIN, error))
+        return false;
+    eventfd_t rings;
+    eventfd_read(bell->fd, &rings);
+    return true;
+}
+
 bool bell_wait(const Bell *bell, const Ctx *ctx, int64_t timeout_ms)
 {
     Ctx timer = ctx_with_timeout(ctx, timeout_ms);
-    eventfd_t rings;
-    if (ctx_wait_fd(&timer, bell->fd, POLLIN, NULL))
-        eventfd_read(bell->fd, &rings);
+    bell_await(bell, &timer, NULL);
     return ctx_check(ctx, NULL);
 }

@@ -1,9 +1,8 @@
 #include "core/process_input.h"
 
+#include "base/bell.h"
 #include "base/cleanup.h"
 #include "core/internal.h"
-
-#include <sys/eventfd.h>
 
 /* Bytes, and then perhaps the end of the input. */
 typedef struct {
@@ -15,22 +14,13 @@ struct ProcessInput {
     ProcessRef process;
     ThreadGroup *feeder;
     Latch *failed, *stop, *stopped;
-    int filled_fd, emptied_fd; /* eventfds, raised when `queued` changes */
-    bool close_undone;         /* the feeder's, until it has stopped */
+    Bell filled, emptied; /* rung when `queued` changes */
+    bool close_undone;    /* the feeder's, until it has stopped */
 
     pthread_mutex_t lock;
     Batch queued;
     bool draining;
 };
-
-static bool await_change(const Ctx *ctx, int event_fd, GError **error)
-{
-    if (!ctx_wait_fd(ctx, event_fd, POLLIN, error))
-        return false;
-    eventfd_t count;
-    eventfd_read(event_fd, &count);
-    return true;
-}
 
 /* False if nothing is queued. */
 static bool take_batch(ProcessInput *input, Batch *batch, bool *last)
@@ -62,11 +52,11 @@ static void feed(void *data)
     for (bool last = false; !last && !error;) {
         Batch batch;
         if (take_batch(input, &batch, &last)) {
-            eventfd_write(input->emptied_fd, 1);
+            bell_ring(&input->emptied);
             if (!deliver(input, &ctx, batch, &error) && process_is_past(error))
                 g_clear_error(&error);
         } else if (!last) {
-            await_change(&ctx, input->filled_fd, &error);
+            bell_await(&input->filled, &ctx, &error);
         }
     }
     if (error && !latch_fired(input->stop))
@@ -83,15 +73,14 @@ ProcessInput *process_input_new(const ProcessRef *process, Latch *failed, GError
         .failed = latch_ref(failed),
         .stop = latch_new(),
         .stopped = latch_new(),
-        .filled_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-        .emptied_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+        .filled.fd = -1,
+        .emptied.fd = -1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    if (input->filled_fd < 0 || input->emptied_fd < 0) {
-        fail_errno(error, "cannot queue input");
+    if (!bell_init(&input->filled, error) || !bell_init(&input->emptied, error) ||
+        !thread_start(input->feeder, "input", feed, input, error))
         return NULL;
-    }
-    return thread_start(input->feeder, "input", feed, input, error) ? g_steal_pointer(&input) : NULL;
+    return g_steal_pointer(&input);
 }
 
 static void stop_feeder(ProcessInput *input)
@@ -104,8 +93,8 @@ void process_input_free(ProcessInput *input)
 {
     stop_feeder(input);
     g_clear_pointer(&input->queued.bytes, g_byte_array_unref);
-    fd_close(&input->filled_fd);
-    fd_close(&input->emptied_fd);
+    bell_clear(&input->filled);
+    bell_clear(&input->emptied);
     latch_unref(input->failed);
     latch_unref(input->stop);
     latch_unref(input->stopped);
@@ -127,9 +116,9 @@ bool process_input_write(ProcessInput *input, const Ctx *ctx, const void *data, 
 {
     Ctx while_feeding = ctx_with_cancel(ctx, input->stopped);
     while (size > 0 && !try_append(input, data, size))
-        if (!await_change(&while_feeding, input->emptied_fd, error))
+        if (!bell_await(&input->emptied, &while_feeding, error))
             return false;
-    eventfd_write(input->filled_fd, 1);
+    bell_ring(&input->filled);
     return true;
 }
 
@@ -138,7 +127,7 @@ static void raise_flag(ProcessInput *input, bool *flag)
     pthread_mutex_lock(&input->lock);
     *flag = true;
     pthread_mutex_unlock(&input->lock);
-    eventfd_write(input->filled_fd, 1);
+    bell_ring(&input->filled);
 }
 
 void process_input_close(ProcessInput *input)

@@ -166,11 +166,6 @@ static bool begin_download(Request *request, int status, const char *type, int64
     return http_exchange_begin(request->http, request->ctx, status, type, size, error);
 }
 
-static bool is_head(const Request *request)
-{
-    return g_str_equal(http_exchange_request(request->http)->method, "HEAD");
-}
-
 /* The response begins with the first bytes, so that an early failure is still an error response. */
 static bool write_archive(void *data, const Ctx *ctx, const void *bytes, size_t size, GError **error)
 {
@@ -228,8 +223,6 @@ static bool send_file(Request *request, const FileRef *file, GError **error)
     g_autoptr(FileReader) reader = file_reader_open(file, request->ctx, ranged ? &range : NULL, error);
     if (!reader || !begin_file(request, file_reader_extent(reader), ranged, error))
         return false;
-    if (is_head(request))
-        return true;
     for (Slice bytes; file_reader_next(reader, request->ctx, &bytes, error);) {
         if (bytes.size == 0)
             return true;
