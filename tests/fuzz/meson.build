@@ -10,6 +10,7 @@ fuzz_targets = {
   'http_body': http_dep,
   'http_head': http_dep,
   'sse': http_dep,
+  'tar': core_dep,
   'url': http_dep,
   'websocket': http_dep,
 }
