@@ -1,0 +1,92 @@
+"""Each lack is made for real, in namespaces that last as long as the one command."""
+
+import json
+import subprocess
+
+import pytest
+from harness import BERTH, clean_environment
+
+
+def doctor(*args, after=None, **settings):
+    """`after` is a shell command that changes what the host looks like."""
+    command = [BERTH, "doctor", *args]
+    if after:
+        command = ["unshare", "--map-root-user", "--mount", "sh", "-ec", f'{after}; exec "$@"', "-", *command]
+    return subprocess.run(command, env=clean_environment(**settings), capture_output=True, text=True)
+
+
+def examine(*args, **options):
+    result = doctor("--json", *args, **options)
+    assert result.stdout, result.stderr
+    report = json.loads(result.stdout)
+    checks = {check["name"]: check for check in report["checks"]}
+    assert report["ready"] == all(check["status"] != "failed" for check in checks.values())
+    assert result.returncode == (0 if report["ready"] else 1)
+    for check in checks.values():
+        assert bool(check["fix"]) == (check["status"] != "ok"), check
+        assert "berth doctor" not in f"{check['detail']} {check['fix']}", check
+    return checks
+
+
+def test_passes_this_host_and_creates_nothing(tmp_path):
+    result = doctor("--data-dir", tmp_path / "data")
+    assert result.returncode == 0, result.stdout
+    assert result.stdout.endswith("This host can run sandboxes.\n")
+    assert not list(tmp_path.iterdir())
+
+
+def test_says_what_emulation_is_worth():
+    vmm = examine(vmm_accel="emulated")["vmm"]
+    assert vmm["status"] == "warning"
+    assert "hostile guest" in vmm["detail"]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "fix"),
+    [
+        ("vmm", {"vmm_qemu": "/no/such/qemu"}, "qemu"),
+        ("images", {"image_suite": "--help"}, "[image]"),
+        ("cache", {"cache_dir": f"{BERTH}/cache"}, "BERTH_CACHE_DIR"),
+        ("data", {"server_data_dir": f"{BERTH}/data"}, "BERTH_SERVER_DATA_DIR"),
+        ("memory", {"capacity_memory_mib": 256, "capacity_overcommit": 1}, "[capacity]"),
+    ],
+)
+def test_names_the_fix_for_a_setting(name, settings, fix):
+    check = examine(**settings)[name]
+    assert check["status"] == "failed"
+    assert fix in check["fix"]
+
+
+@pytest.mark.parametrize(
+    ("name", "after", "status", "fix"),
+    [
+        ("namespaces", "echo 0 >/proc/sys/user/max_user_namespaces", "failed", "user.max_user_namespaces="),
+        ("tun", "mount -t tmpfs none /dev/net", "failed", "modprobe tun"),
+        ("files", "ulimit -n 256", "warning", "nofile"),
+    ],
+)
+def test_names_the_fix_for_a_lack(name, after, status, fix):
+    check = examine(after=after)[name]
+    assert check["status"] == status
+    assert fix in check["fix"]
+
+
+def test_needs_image_tools_only_until_the_images_are_cached(server, tmp_path):
+    no_keyring = "mount -t tmpfs none /usr/share/keyrings"
+    assert examine(after=no_keyring)["images"]["status"] == "ok"
+    images = examine(after=no_keyring, cache_dir=tmp_path)["images"]
+    assert images["status"] == "failed"
+    assert "apt-get install debian-archive-keyring" in images["fix"]
+
+
+def test_needs_room_to_build_the_images(tmp_path):
+    cache = examine(after='mount -t tmpfs -o size=1m none "$BERTH_CACHE_DIR"', cache_dir=tmp_path)["cache"]
+    assert cache["status"] == "failed"
+    assert "1.0" in cache["detail"]
+
+
+def test_keeps_a_path_from_driving_the_terminal(tmp_path):
+    result = doctor("--data-dir", tmp_path / "\x1b[2J\nname")
+    assert "\x1b" not in result.stdout
+    assert "\nname" not in result.stdout
+    assert "name" in result.stdout
