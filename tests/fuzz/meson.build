@@ -9,6 +9,7 @@ fuzz_targets = {
   'guest_frames': wire_dep,
   'http_body': http_dep,
   'http_head': http_dep,
+  'json_body': native_api_dep,
   'sse': http_dep,
   'tar': core_dep,
   'url': http_dep,
