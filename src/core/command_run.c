@@ -51,7 +51,7 @@ static CommandResult *feed_and_collect(ProcessStream *stream, const Ctx *ctx, GB
     CommandResult *result = collect(stream, &while_feeding, error);
     if (result)
         return result;
-    process_input_drain(input);
+    process_input_leave(g_steal_pointer(&input));
     /* RATE_LIMITED would tell the caller that nothing has run. */
     if (error && error_is(*error, BERTH_ERROR_RATE_LIMITED)) {
         (*error)->code = BERTH_ERROR_UNAVAILABLE;

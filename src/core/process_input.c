@@ -135,8 +135,9 @@ void process_input_close(ProcessInput *input)
     raise_flag(input, &input->queued.close);
 }
 
-void process_input_drain(ProcessInput *input)
+static void drain_and_free(void *data)
 {
+    g_autoptr(ProcessInput) input = data;
     const Ctx *ctx = &input->process.core->ctx;
     raise_flag(input, &input->draining);
     Ctx patience = ctx_with_timeout(ctx, PROCESS_INPUT_DRAIN_MS);
@@ -148,4 +149,10 @@ void process_input_drain(ProcessInput *input)
         patience = ctx_with_timeout(ctx, PROCESS_INPUT_DRAIN_MS);
         process_close_input(&input->process, &patience, NULL);
     }
+}
+
+void process_input_leave(ProcessInput *input)
+{
+    if (!thread_start(input->process.core->workers, "input-drain", drain_and_free, input, NULL))
+        drain_and_free(input);
 }

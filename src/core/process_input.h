@@ -21,6 +21,6 @@ bool process_input_write(ProcessInput *input, const Ctx *ctx, const void *data, 
 /* Queues process_close_input(). */
 void process_input_close(ProcessInput *input);
 
-/* For a client that leaves a running process; only process_input_free() may follow. The process gets
- * PROCESS_INPUT_DRAIN_MS to take what is queued. A queued close is carried out even if it does not. */
-void process_input_drain(ProcessInput *input);
+/* Takes the queue from a client that leaves a running process. In the background, the process gets
+ * PROCESS_INPUT_DRAIN_MS to read what is queued. A queued close is carried out even if it does not. */
+void process_input_leave(ProcessInput *input);

@@ -174,7 +174,7 @@ static void converse(Request *request, WebSocket *socket, ProcessStream *stream)
     thread_group_join(reader);
     g_autoptr(ProcessInput) input = attachment.input;
     if (input && failure)
-        process_input_drain(input);
+        process_input_leave(g_steal_pointer(&input));
 }
 
 static ProcessStream *attach_by_frame(Request *request, WebSocket *socket, uint64_t after_seq, GError **error)
