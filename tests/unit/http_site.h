@@ -3,10 +3,11 @@
 
 #include "base/fs.h"
 #include "base/io.h"
-#include "base/spawn.h"
 #include "http/client.h"
 #include "http/server.h"
 
+#include <openssl/pem.h>
+#include <openssl/x509v3.h>
 #include <signal.h>
 #include <string.h>
 
@@ -18,23 +19,37 @@ typedef struct {
     HttpClient *client;
 } Site;
 
-/* Makes a certificate for 127.0.0.1, which new clients then trust. */
-static inline void site_make_certificate(Site *site)
+/* Writes a certificate for 127.0.0.1, signed by its own key, and that key. */
+static inline void site_write_certificate(const char *cert_path, const char *key_path)
+{
+    EVP_PKEY *key = EVP_PKEY_Q_keygen(NULL, NULL, "ED25519");
+    X509 *cert = X509_new();
+    X509_NAME *name = X509_get_subject_name(cert);
+    X509_EXTENSION *address = X509V3_EXT_conf_nid(NULL, NULL, NID_subject_alt_name, "IP:127.0.0.1");
+    g_assert_true(X509_set_version(cert, X509_VERSION_3) && X509_add_ext(cert, address, -1) &&
+                  X509_NAME_add_entry_by_txt(name, "CN", MBSTRING_ASC, (const uint8_t *)"test", -1, -1, 0) &&
+                  X509_set_issuer_name(cert, name) && X509_gmtime_adj(X509_getm_notBefore(cert), -3600) &&
+                  X509_gmtime_adj(X509_getm_notAfter(cert), 3600) && X509_set_pubkey(cert, key) &&
+                  X509_sign(cert, key, NULL));
+
+    BIO *cert_file = BIO_new_file(cert_path, "w"), *key_file = BIO_new_file(key_path, "w");
+    g_assert_true(PEM_write_bio_X509(cert_file, cert) &&
+                  PEM_write_bio_PrivateKey(key_file, key, NULL, NULL, 0, NULL, NULL));
+    BIO_free(cert_file);
+    BIO_free(key_file);
+    X509_EXTENSION_free(address);
+    X509_free(cert);
+    EVP_PKEY_free(key);
+}
+
+/* New clients trust the certificate from here on. */
+static inline void site_set_up_tls(Site *site)
 {
     site->directory = g_dir_make_tmp("berth-tls-XXXXXX", NULL);
     g_autofree char *cert = g_build_filename(site->directory, "cert.pem", NULL);
     g_autofree char *key = g_build_filename(site->directory, "key.pem", NULL);
-    g_auto(GStrv) words = g_strsplit(
-        "openssl req -x509 -newkey ed25519 -noenc -subj /CN=test -addext subjectAltName=IP:127.0.0.1", " ",
-        0);
-    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-    g_strv_builder_addv(builder, (const char **)words);
-    g_strv_builder_add_many(builder, "-out", cert, "-keyout", key, NULL);
-    g_auto(GStrv) argv = g_strv_builder_end(builder);
-
+    site_write_certificate(cert, key);
     g_autoptr(GError) error = NULL;
-    g_free(program_output(&site->ctx, (const char *const *)argv, &error));
-    g_assert_no_error(error);
     site->tls = tls_config_new_server(cert, key, &error);
     g_assert_no_error(error);
     g_setenv("SSL_CERT_FILE", cert, TRUE);
@@ -47,7 +62,7 @@ static inline Site *site_new(HttpServerSpec spec, bool secure)
     Site *site = g_new0(Site, 1);
     site->ctx = ctx_with_timeout(ctx_background(), MS_PER_MINUTE);
     if (secure)
-        site_make_certificate(site);
+        site_set_up_tls(site);
     spec.listen = (Address){ "127.0.0.1", 0 };
     spec.tls = site->tls;
     spec.max_connections = spec.max_connections ? spec.max_connections : 100;
