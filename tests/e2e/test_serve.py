@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 from harness import Server, wait_until
+from harness.certificate import make_certificate
 from harness.cli import TIMEOUT, Cli
 from harness.server import is_alive
 
@@ -106,12 +107,7 @@ def test_env_waits_for_a_starting_server_and_a_signal_stops_it(data_dir, stop):
 @pytest.fixture(scope="module")
 def secure(tmp_path_factory):
     """A server with TLS, and a CLI that trusts it. Its base is frozen, so it restarts quickly."""
-    cert, key = (tmp_path_factory.mktemp("tls") / name for name in ("cert.pem", "key.pem"))
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=berth"
-    extension = ["-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run(
-        [*request.split(), *extension, "-keyout", key, "-out", cert], check=True, capture_output=True
-    )
+    cert, key = make_certificate(tmp_path_factory.mktemp("tls"))
     trust = ssl.create_default_context(cafile=cert)
     with Server(verify=trust, server_tls_cert=cert, server_tls_key=key, pool_size=0) as server:
         berth = Cli(server_data_dir=server.data_dir)
