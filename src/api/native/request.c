@@ -53,6 +53,16 @@ bool request_reply(Request *request, int status, json_t *body)
     return request_send(request, status, g_bytes_get_data(text, NULL), g_bytes_get_size(text));
 }
 
+void request_fail_body(Request *request, const GError *cause, GError **error)
+{
+    BerthError code = error_code(cause);
+    if (code == BERTH_ERROR_TIMEOUT) {
+        request->error_status = 408;
+        code = BERTH_ERROR_INVALID;
+    }
+    fail_field(error, code, "body", "%s", cause->message);
+}
+
 const char *request_query(const Request *request, const char *name)
 {
     return url_query_get(http_exchange_query(request->http), name);

@@ -41,6 +41,9 @@ bool request_send(Request *request, int status, const char *json, size_t size);
  * in place of the stream. From here on `request->ctx` ends when the client leaves. */
 void request_record(Request *request, int status, const json_t *body);
 
+/* Passes on why the body could not be read. A slow client is at fault itself, and gets 408. */
+void request_fail_body(Request *request, const GError *cause, GError **error);
+
 /* A query parameter, or NULL. */
 const char *request_query(const Request *request, const char *name);
 /* These leave *value as it is if the parameter is absent, and fail with INVALID, naming it. */

@@ -58,16 +58,9 @@ static GBytes *receive_body(Request *request, size_t max_bytes, GError **error)
 {
     g_autoptr(GError) cause = NULL;
     GBytes *bytes = http_exchange_read_all(request->http, request->ctx, max_bytes, &cause);
-    if (bytes)
-        return bytes;
-
-    BerthError code = error_code(cause);
-    if (code == BERTH_ERROR_TIMEOUT) {
-        request->error_status = 408;
-        code = BERTH_ERROR_INVALID;
-    }
-    fail_field(error, code, "body", "%s", cause->message);
-    return NULL;
+    if (!bytes)
+        request_fail_body(request, cause, error);
+    return bytes;
 }
 
 static json_t *read_body(Request *request, const Route *route, GError **error)
