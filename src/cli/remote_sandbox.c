@@ -9,6 +9,7 @@
 #define PAGE_SIZE "1000"
 #define MATCHES_SHOWN_MAX 10
 #define OPERATION_POLL_MS 250
+#define EXPLAIN_AFTER_MS 500
 
 static json_t *list_page(Remote *remote, const Ctx *ctx, char *const *labels, const char *cursor,
                          GError **error)
@@ -155,6 +156,33 @@ static bool check_name_is_free(Remote *remote, const Ctx *ctx, const char *name,
                 name, json_text(json_array_get(named, 0), "id"));
 }
 
+typedef struct {
+    Latch *interrupted, *answered;
+} Submission;
+
+static void explain_delay(void *data)
+{
+    const Submission *submission = data;
+    Ctx ctx = ctx_with_cancel(ctx_background(), submission->answered);
+    if (ctx_wait_latch(&ctx, submission->interrupted, NULL) && ctx_sleep(&ctx, EXPLAIN_AFTER_MS, NULL))
+        cli_say("waiting to delete the sandbox that is being started; another Ctrl-C leaves it");
+}
+
+/* The server carries on if we leave, and only its answer says what there is to delete. So this outlasts the
+ * first interrupt. */
+static json_t *submit(Remote *remote, const Interrupts *interrupts, const json_t *request, GError **error)
+{
+    g_autoptr(Latch) answered = latch_new();
+    Submission submission = { interrupts->first, answered };
+    g_autoptr(ThreadGroup) threads = thread_group_new();
+    if (!thread_start(threads, "explain", explain_delay, &submission, error))
+        return NULL;
+    Ctx patient = ctx_with_cancel(ctx_background(), interrupts->second);
+    json_t *accepted = remote_call(remote, &patient, "POST", "/v1/sandboxes", request, error);
+    latch_fire(answered, NULL);
+    return accepted;
+}
+
 char *remote_sandbox_create(Remote *remote, const Interrupts *interrupts, const json_t *request,
                             GError **error)
 {
@@ -165,8 +193,7 @@ char *remote_sandbox_create(Remote *remote, const Interrupts *interrupts, const 
     if (!ctx_check(&ctx, error) || (*name && !check_name_is_free(remote, &ctx, name, error)))
         return NULL;
 
-    /* The server carries on if we leave, and only its answer says what there is to delete. */
-    g_autoptr(json_t) accepted = remote_call(remote, &patient, "POST", "/v1/sandboxes", request, error);
+    g_autoptr(json_t) accepted = submit(remote, interrupts, request, error);
     g_autofree char *id = accepted ? take_id(accepted, "sandbox_id", ID_SANDBOX, error) : NULL;
     if (!id)
         return NULL;

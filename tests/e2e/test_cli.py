@@ -249,6 +249,11 @@ def test_typing_is_passed_on_only_with_i(berth, sandbox):
         assert terminal.wait() == 0
 
 
+@pytest.mark.parametrize("input", [None, b"abc", b"ab\n"])
+def test_piped_input_ends_on_a_terminal_too(berth, sandbox, input):
+    assert berth("exec", "-t", sandbox.id, "wc", "-c", input=input).endswith(f"{len(input or '')}\r\n")
+
+
 def test_shell(berth, sandbox):
     with berth.on_terminal("shell", sandbox.id, size=(31, 97)) as terminal:
         terminal.expect("$ ")

@@ -145,7 +145,7 @@ def test_tls(secure):
 
 
 def test_run_starts_a_server_and_leaves_what_was_there(stopped):
-    server, berth, survivor = stopped
+    server, berth, _ = stopped
     keepers = server.keepers().keys()
     assert "server ready in" in berth.run("run", "--time", "true").stderr.decode()
     assert "no server is running" in berth.fails("ls")
