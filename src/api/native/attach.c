@@ -56,11 +56,10 @@ static EventSink sink_of(WebSocket *socket)
     return (EventSink){ send_text, send_ping, socket };
 }
 
-/* `failure` is NULL for a good end. */
 static void say_farewell(WebSocket *socket, const GError *failure, bool attached)
 {
     Ctx ctx = ctx_with_timeout(ctx_background(), EVENTS_FAREWELL_MS);
-    if (!failure || error_is(failure, BERTH_ERROR_CANCELLED)) {
+    if (error_is(failure, BERTH_ERROR_CANCELLED)) {
         websocket_close(socket, &ctx, WEBSOCKET_CLOSE_NORMAL, "", NULL);
         return;
     }
@@ -166,9 +165,13 @@ static void converse(Request *request, WebSocket *socket, ProcessStream *stream)
     if (thread_start(reader, "attach", read_frames, &attachment, &failure))
         events_relay(stream, &sending, sink_of(socket), &failure);
     process_stream_free(stream);
-    say_farewell(socket, failure, true);
+    if (failure)
+        say_farewell(socket, failure, true);
+    else
+        websocket_close(socket, &reading, WEBSOCKET_CLOSE_NORMAL, "", NULL);
 
-    Ctx patience = ctx_with_timeout(&reading, EVENTS_FAREWELL_MS);
+    /* A slow client's last events are still in our socket, and a frame that met it closed would reset it. */
+    Ctx patience = failure ? ctx_with_timeout(&reading, EVENTS_FAREWELL_MS) : reading;
     ctx_wait_latch(&patience, reader_stopped, NULL);
     latch_fire(stop_reader, NULL);
     thread_group_join(reader);
