@@ -7,11 +7,13 @@ import re
 import signal
 import socket
 import subprocess
+import time
 import uuid
 
 import pytest
 from harness import BERTH, Sandbox, wait_until
 from harness.cli import TIMEOUT, Cli
+from harness.mock import mock_server
 
 
 def sandboxes_named(api, name):
@@ -119,6 +121,16 @@ def test_streams_are_separate_and_binary_safe(berth, sandbox):
     result = berth.run("exec", sandbox.id, "tee", "/dev/stderr", input=data)
     assert result.stdout == data
     assert result.stderr == data
+
+
+@pytest.mark.slow
+def test_a_reader_that_pauses_past_the_end_of_the_command_loses_nothing(berth, sandbox):
+    with (
+        open("/dev/zero", "rb") as endless,
+        berth.start("exec", sandbox.id, "head", "-c1000000", stdin=endless) as process,
+    ):
+        time.sleep(45)  # longer than the server waits for any client that is leaving
+        assert process.communicate(timeout=TIMEOUT) == (bytes(1000000), b"")
 
 
 def test_a_command_need_not_read_its_input(berth, sandbox):
@@ -314,6 +326,40 @@ def test_an_ambiguous_name_lists_the_matches(berth, new_sandbox, name):
     twins = [new_sandbox(name=name), new_sandbox(name=name)]
     line = berth.fails("rm", name)
     assert all(twin.id in line and twin.exists() for twin in twins)
+
+
+def test_ls_reads_every_page():
+    pages = {
+        "": {"data": [{"id": "one"}, {"id": "two"}], "next_cursor": "pc1_a.b"},
+        "pc1_a.b": {"data": [{"id": "three"}], "next_cursor": None},
+    }
+    with mock_server(lambda _, target: pages[target.partition("cursor=")[2]]) as berth:
+        assert berth("ls", "-q").split() == ["one", "two", "three"]
+
+
+@pytest.mark.parametrize("end", ["succeeded", "failed"])
+def test_a_long_operation_is_polled_with_its_progress(end):
+    accepted = {"sandbox_id": f"sbx_{uuid.uuid4()}", "operation_id": f"op_{uuid.uuid4()}", "operation": None}
+    polls = [
+        {"state": "running", "progress_message": "booting\x07"},
+        {"state": end, "terminal_error": "no luck"},
+    ]
+    deleted = []
+
+    def answer(method, target):
+        if method == "DELETE":
+            deleted.append(target.rpartition("/")[2])
+            return accepted | {"operation": {"state": "succeeded"}}
+        return polls.pop(0) if target.endswith(accepted["operation_id"]) else accepted
+
+    with mock_server(answer) as berth:
+        result = berth.run("create", status=int(end == "failed"))
+    assert b"] booting\\x07\n" in result.stderr
+    if end == "failed":
+        assert result.stderr.endswith(b"berth: no luck\n")
+        assert deleted == [accepted["sandbox_id"]]
+    else:
+        assert (result.stdout.decode().strip(), deleted) == (accepted["sandbox_id"], [])
 
 
 def test_a_refused_create_says_why(berth):

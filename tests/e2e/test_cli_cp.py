@@ -1,18 +1,15 @@
 """`berth cp`, against a real sandbox, and against a mock server for what a real one would never send."""
 
 import io
-import json
 import os
 import random
 import stat
 import subprocess
 import tarfile
-import threading
 import uuid
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from harness.cli import Cli
+from harness.mock import mock_server
 
 MOCK_ID = f"sbx_{uuid.uuid4()}"
 
@@ -115,51 +112,26 @@ def test_tar_streams(berth, sandbox, there):
     assert "tar archive" in berth.fails("cp", "-", f"{sandbox.id}:{there}", input=b"not one\n" * (1 << 20))
 
 
-class MockHandler(BaseHTTPRequestHandler):
-    def reply(self, body, size):
-        self.send_response(200)
-        self.send_header("Content-Length", str(size))
-        self.send_header("Connection", "close")
-        self.end_headers()
-        self.wfile.write(body)
-
-    def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        entry = {
-            "path": "/elsewhere/name",
-            "name": "../name",
-            "file_type": self.server.file_type,
-            "mode": 0o6755,
-        }
-        body = json.dumps({"entry": entry}).encode()
-        self.reply(body, len(body))
-
-    def do_GET(self):
-        self.reply(self.server.body, len(self.server.body) + self.server.missing)
-
-
 @pytest.fixture
 def receive(tmp_path):
-    """Copies what the mock sends into `inside`, and checks that its neighbour `outside` stays as it was."""
+    """Copies what a mock sends into `inside`, and checks that its neighbour `outside` stays as it was."""
     (tmp_path / "inside").mkdir()
     (tmp_path / "outside").mkdir()
     (tmp_path / "outside/file").write_text("old")
     before = snapshot(tmp_path / "outside")
-    with HTTPServer(("127.0.0.1", 0), MockHandler) as mock:
-        threading.Thread(target=mock.serve_forever, args=(0.01,)).start()
-        berth = Cli(url=f"http://127.0.0.1:{mock.server_port}", token="unused")
 
-        def copy(body, *, status, file_type="directory", missing=0):
-            mock.body, mock.file_type, mock.missing = body, file_type, missing
-            source = "name/." if file_type == "directory" else "name"
+    def copy(body, *, status, file_type="directory", missing=0):
+        entry = {"path": "/elsewhere/name", "name": "../name", "file_type": file_type, "mode": 0o6755}
+        answers = {"POST": {"entry": entry}, "GET": (body, len(body) + missing)}
+        source = "name/." if file_type == "directory" else "name"
+        with mock_server(lambda method, _: answers[method]) as berth:
             result = berth.run("cp", f"{MOCK_ID}:{source}", tmp_path / "inside", status=status)
-            assert snapshot(tmp_path / "outside") == before
-            assert (tmp_path / "outside/file").stat().st_nlink == 1
-            assert sorted(os.listdir(tmp_path)) == ["inside", "outside"]
-            return result.stderr.decode()
+        assert snapshot(tmp_path / "outside") == before
+        assert (tmp_path / "outside/file").stat().st_nlink == 1
+        assert sorted(os.listdir(tmp_path)) == ["inside", "outside"]
+        return result.stderr.decode()
 
-        yield copy
-        mock.shutdown()
+    return copy
 
 
 def test_nothing_lands_outside_the_destination(receive, tmp_path):
