@@ -40,13 +40,13 @@ static bool look_for_any(Remote *remote, const char *data_dir, GError **error)
 }
 
 /* It takes more than one try when ours loses the data directory to a server that is starting or stopping. */
-static bool start_temporary(Remote *remote, const char *data_dir, const Ctx *parent, GError **error)
+static bool start_temporary(Remote *remote, const char *data_dir, const Ctx *ctx, GError **error)
 {
-    Ctx ctx = ctx_with_timeout(parent, START_TIMEOUT_MS);
+    Ctx timed = ctx_with_timeout(ctx, START_TIMEOUT_MS);
     do {
-        if (!temporary_start(remote->hold, &ctx, error) || !look_for_any(remote, data_dir, error))
+        if (!temporary_start(remote->hold, &timed, error) || !look_for_any(remote, data_dir, error))
             return false;
-    } while (!remote->url && ctx_sleep(&ctx, START_RETRY_MS, error));
+    } while (!remote->url && ctx_sleep(&timed, START_RETRY_MS, error));
     return remote->url || fail_prefix(error, "waiting for the server that has locked %s", data_dir);
 }
 
@@ -170,11 +170,11 @@ static json_t *read_object(Remote *remote, const Ctx *ctx, GError **error)
     return g_steal_pointer(&answer);
 }
 
-bool remote_fail_response(Remote *remote, const Ctx *parent, const HttpResponse *response, GError **error)
+bool remote_fail_response(Remote *remote, const Ctx *ctx, const HttpResponse *response, GError **error)
 {
-    Ctx ctx = ctx_with_timeout(parent, CALL_TIMEOUT_MS);
+    Ctx timed = ctx_with_timeout(ctx, CALL_TIMEOUT_MS);
     int status = response->status;
-    g_autoptr(json_t) answer = read_object(remote, &ctx, NULL);
+    g_autoptr(json_t) answer = read_object(remote, &timed, NULL);
     const json_t *nested = json_object_get(answer, "error");
     const json_t *object = nested ? nested : answer;
     if (*json_text(object, "message"))
@@ -198,7 +198,7 @@ static bool succeeded(Remote *remote, const Ctx *ctx, const HttpResponse *respon
     return response->status / 100 == 2 || remote_fail_response(remote, ctx, response, error);
 }
 
-const HttpResponse *remote_request(Remote *remote, const Ctx *parent, const char *method, const char *target,
+const HttpResponse *remote_request(Remote *remote, const Ctx *ctx, const char *method, const char *target,
                                    const json_t *body, const char *accept, GError **error)
 {
     g_autofree char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
@@ -209,23 +209,23 @@ const HttpResponse *remote_request(Remote *remote, const Ctx *parent, const char
         http_headers_add(&headers, "Content-Type", "application/json");
     HttpRequest request = { method, target, &headers, text ? (int64_t)strlen(text) : 0 };
 
-    Ctx ctx = ctx_with_timeout(parent, CALL_TIMEOUT_MS);
+    Ctx timed = ctx_with_timeout(ctx, CALL_TIMEOUT_MS);
     g_autoptr(GError) cause = NULL;
-    const HttpResponse *response = http_client_request(remote->http, &ctx, &request, text, &cause);
+    const HttpResponse *response = http_client_request(remote->http, &timed, &request, text, &cause);
     if (!response) {
         fail_transport(remote, cause, error);
         return NULL;
     }
-    return succeeded(remote, &ctx, response, error) ? response : NULL;
+    return succeeded(remote, &timed, response, error) ? response : NULL;
 }
 
-json_t *remote_call(Remote *remote, const Ctx *parent, const char *method, const char *target,
+json_t *remote_call(Remote *remote, const Ctx *ctx, const char *method, const char *target,
                     const json_t *body, GError **error)
 {
-    Ctx ctx = ctx_with_timeout(parent, CALL_TIMEOUT_MS);
-    if (!remote_request(remote, &ctx, method, target, body, "application/json", error))
+    Ctx timed = ctx_with_timeout(ctx, CALL_TIMEOUT_MS);
+    if (!remote_request(remote, &timed, method, target, body, "application/json", error))
         return NULL;
-    return read_object(remote, &ctx, error);
+    return read_object(remote, &timed, error);
 }
 
 bool remote_await_ready(Remote *remote, const Ctx *ctx, GError **error)
