@@ -1,0 +1,1 @@
+"""Berth's benchmarks. docs/performance.md gives the method."""

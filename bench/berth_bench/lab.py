@@ -1,0 +1,83 @@
+"""What the groups of measures share."""
+
+import json
+import random
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from . import host
+from .baseline import Baseline, Frozen, freeze
+from .qemu import Guest
+from .server import Server, environment, serve
+
+PROGRAMS = ("berth", "bench/describe-guest", "bench/make-taps")
+
+# Each step takes one sample, and leaves the host quiet again.
+Sampler = Iterator[float]
+
+
+@dataclass(frozen=True)
+class Sizes:
+    starts: int
+    commands: int
+    sandboxes: int
+    idle_seconds: int
+    stream_mib: int
+
+
+class Lab:
+    def __init__(self, build_dir: Path, directory: Path, sizes: Sizes) -> None:
+        self.directory = directory
+        self.sizes = sizes
+        self._berth, self._describe_guest, self._make_taps = (build_dir / name for name in PROGRAMS)
+
+    def server(self, pool_size: int = 0, **settings: object) -> AbstractContextManager[Server]:
+        """A new server process, whose pool has a fixed size. Each size has a data directory, so that its base
+        is booted only once."""
+        data_dir = self.directory / f"pool-{pool_size}"
+        return serve(self._berth, data_dir, pool_size=pool_size, pool_max_size=pool_size, **settings)
+
+    @cached_property
+    def guest(self) -> Guest:
+        initramfs = self.directory / "initramfs"
+        # A server's first boot is what settles whether KVM works here.
+        with self.server():
+            facts = json.loads(host.run(self._describe_guest, initramfs, env=environment()))
+        return Guest(initramfs, self._make_taps, self.directory / "baseline.log", **facts)
+
+    @cached_property
+    def _frozen(self) -> Frozen:
+        return freeze(self.guest, self.directory)
+
+    def baseline(self) -> Baseline:
+        return Baseline(self._frozen)
+
+
+def say(message: str) -> None:
+    print(f"bench: {message}", file=sys.stderr)
+
+
+class Stopwatch:
+    def __enter__(self) -> Self:
+        self._began = time.perf_counter()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.ms = (time.perf_counter() - self._began) * 1000
+
+
+def interleave(samplers: dict[str, Sampler], rounds: int, unrecorded: int) -> dict[str, list[float]]:
+    """Each round takes one sample from each, in a new order, so that neither drift nor the sample before
+    favours any. The `unrecorded` rounds come first."""
+    samples: dict[str, list[float]] = {name: [] for name in samplers}
+    order = random.Random(0)
+    for _ in range(unrecorded + rounds):
+        for name in order.sample(list(samplers), len(samplers)):
+            samples[name].append(next(samplers[name]))
+    return {name: taken[unrecorded:] for name, taken in samples.items()}

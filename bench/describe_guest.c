@@ -1,0 +1,91 @@
+/* Usage: describe-guest INITRAMFS
+ *
+ * Prints, as JSON, how this build of Berth runs the default guest on this host, and writes its initramfs. The
+ * baselines are made from this, so they follow the product. */
+
+/* For command_line(), which the driver has no other reason to export. */
+#include "vmm/qemu.c" // NOLINT(bugprone-suspicious-include)
+
+#include "core/host.h"
+#include "core/templates.h"
+
+#include <stdio.h>
+
+static json_t *strings_json(const char *const *strings)
+{
+    json_t *array = json_array();
+    for (; *strings; strings++)
+        json_array_append_new(array, json_string(*strings));
+    return array;
+}
+
+static json_t *argv_json(const VmmHost *host, Resources resources, bool restore)
+{
+    VmmSpec spec = {
+        .shape = { host->name, host->program, host->accelerated, resources.vcpus, resources.memory_mib },
+        .memory_fd = restore ? FD_MEMORY : -1,
+    };
+    g_auto(GStrv) argv = command_line(&spec);
+    return strings_json((const char *const *)argv);
+}
+
+static json_t *guest_json(const VmmHost *host, const Template *template, const SystemImages *images,
+                          Resources resources)
+{
+    json_t *warm_commands = json_array();
+    for (const char *const *const *argv = template->warm_commands; *argv; argv++)
+        json_array_append_new(warm_commands, strings_json(*argv));
+
+    const struct {
+        const char *name;
+        json_t *value;
+    } fields[] = {
+        { "berth_version", json_string(BERTH_VERSION) },
+        { "qemu_version", json_string(host->version) },
+        { "accelerated", json_boolean(host->accelerated) },
+        { "vcpus", json_integer(resources.vcpus) },
+        { "memory_mib", json_integer(resources.memory_mib) },
+        { "disk_mib", json_integer(resources.disk_mib) },
+        { "kernel", json_string(images->kernel_path) },
+        { "root_disk", json_string(images->base_disk_path) },
+        { "system_disk", json_string(images->modules_disk_path) },
+        { "user", json_string(template->user) },
+        { "warm_commands", warm_commands },
+        { "boot_argv", argv_json(host, resources, false) },
+        { "restore_argv", argv_json(host, resources, true) },
+        { "agent_address", json_string(GUEST_CONTROL_ADDRESS) },
+        { "agent_port", json_integer(GUEST_CONTROL_PORT) },
+        { "ready_mark", json_string(GUEST_READY_MARK) },
+    };
+    json_t *object = json_object();
+    for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
+        json_object_set_new(object, fields[i].name, fields[i].value);
+    return object;
+}
+
+static bool describe(const char *initramfs_path, GError **error)
+{
+    g_autoptr(Config) config = config_load(NULL, error);
+    g_autoptr(VmmHost) host = config ? host_choose_vmm(config, ctx_background(), error) : NULL;
+    g_autoptr(Template) template = host ? template_open_default(config, ctx_background(), NULL, error) : NULL;
+    TemplateChoice choice;
+    if (!template || !template_choose(NULL, &choice, error))
+        return false;
+
+    ImageSettings settings = { config->cache.dir, config->image.mirror, config->image.suite };
+    g_autoptr(SystemImages) images = system_images_find(&settings, error);
+    if (!images || !fs_write(initramfs_path, g_bytes_get_data(template->initramfs, NULL),
+                             g_bytes_get_size(template->initramfs), 0600, error))
+        return false;
+    g_autoptr(json_t) guest = guest_json(host, template, images, choice.defaults);
+    return json_dumpf(guest, stdout, JSON_INDENT(2)) == 0 || fail_errno(error, "cannot print");
+}
+
+int main(int argc, char **argv)
+{
+    g_autoptr(GError) error = NULL;
+    if (argc == 2 && describe(argv[1], &error))
+        return 0;
+    g_printerr("%s\n", error ? error->message : "usage: describe-guest INITRAMFS");
+    return 1;
+}

@@ -1,0 +1,74 @@
+/* Usage: make-taps boot|restore
+ *
+ * Makes a network namespace that holds a guest's two taps and no rules. Sends the taps, and then a TCP socket
+ * of that namespace, over the Unix socket on standard input. The namespace lasts as long as they do.
+ *
+ * This is not done in Python because, where AppArmor restricts user namespaces, only the programs of the
+ * build directory may create one. */
+#include "base/cleanup.h"
+#include "wire/channel.h"
+#include "wire/guest.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <linux/if_tun.h>
+#include <net/if.h>
+#include <net/if_arp.h>
+#include <netinet/ether.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+
+static bool send_tap(Channel *out, const char *mac, in_addr_t address, unsigned prefix, short flags,
+                     GError **error)
+{
+    auto_fd int tap = open("/dev/net/tun", O_RDWR | O_NONBLOCK);
+    struct ifreq made = { .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR };
+    if (tap < 0 || ioctl(tap, TUNSETIFF, &made) < 0)
+        return fail_errno(error, "cannot make a tap with /dev/net/tun");
+
+    struct ifreq hardware = made, local = made, mask = made, up = made;
+    hardware.ifr_hwaddr.sa_family = ARPHRD_ETHER;
+    ether_aton_r(mac, (struct ether_addr *)hardware.ifr_hwaddr.sa_data);
+    *(struct sockaddr_in *)&local.ifr_addr = (struct sockaddr_in){ AF_INET, 0, { address } };
+    *(struct sockaddr_in *)&mask.ifr_addr =
+        (struct sockaddr_in){ AF_INET, 0, { htonl(~0U << (32 - prefix)) } };
+    up.ifr_flags = (short)(IFF_UP | flags);
+    auto_fd int fd = socket(AF_INET, SOCK_DGRAM, 0);
+    if (fd < 0 || ioctl(fd, SIOCSIFHWADDR, &hardware) < 0 || ioctl(fd, SIOCSIFADDR, &local) < 0 ||
+        ioctl(fd, SIOCSIFNETMASK, &mask) < 0 || ioctl(fd, SIOCSIFFLAGS, &up) < 0)
+        return fail_errno(error, "cannot set up %s", made.ifr_name);
+    return channel_send_fd(out, ctx_background(), GUEST_OK, tap, error);
+}
+
+/* Left on, it would wake the guest with solicitations. The host may lack it, or forbid the change. */
+static void turn_off_ipv6(void)
+{
+    auto_fd int fd = open("/proc/sys/net/ipv6/conf/default/disable_ipv6", O_WRONLY);
+    if (fd >= 0 && write(fd, "1", 1) < 0)
+        return;
+}
+
+static bool make_taps(bool restore, GError **error)
+{
+    if (unshare(CLONE_NEWUSER | CLONE_NEWNET) < 0)
+        return fail_errno(error, "cannot create a network namespace");
+    turn_off_ipv6();
+
+    /* A restored guest remembers the connection that it had when it was frozen, so call from elsewhere. */
+    in_addr_t caller = htonl(ntohl(inet_addr(GUEST_CONTROL_ADDRESS)) + (restore ? 2 : 1));
+    g_autoptr(Channel) out = channel_new(STDIN_FILENO);
+    auto_fd int fd = socket(AF_INET, SOCK_STREAM, 0);
+    return (fd >= 0 || fail_errno(error, "socket")) &&
+           send_tap(out, GUEST_GATEWAY_MAC, inet_addr(GUEST_GATEWAY_ADDRESS), GUEST_NET_PREFIX, 0, error) &&
+           send_tap(out, GUEST_CONTROL_MAC, caller, GUEST_CONTROL_PREFIX, IFF_NOARP, error) &&
+           channel_send_fd(out, ctx_background(), GUEST_OK, fd, error);
+}
+
+int main(int argc, char **argv)
+{
+    g_autoptr(GError) error = NULL;
+    if (argc == 2 && make_taps(g_str_equal(argv[1], "restore"), &error))
+        return 0;
+    g_printerr("%s\n", error ? error->message : "usage: make-taps boot|restore");
+    return 1;
+}
