@@ -196,7 +196,7 @@ static bool load(Base *base, const char *path, GError **error)
     base->state_fd = g_steal_fd(&files.state_fd);
     base->disk_changes_fd = g_steal_fd(&files.disk_fd);
     /* A VMM opens its memory file for writing. The seal is what keeps one sandbox out of all the others. */
-    base->memory_fd = fs_memory_file("base", base->resources.memory_mib * MIB, error);
+    base->memory_fd = fs_memory_file("memory", base->resources.memory_mib * MIB, error);
     if (base->memory_fd < 0 || !copy_sparse(files.memory_fd, base->memory_fd, error) ||
         !fs_seal(base->memory_fd, error))
         return false;

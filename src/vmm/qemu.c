@@ -89,7 +89,7 @@ static void add_machine(GStrvBuilder *argv, const VmmSpec *spec)
     /* Nehalem is the oldest model with x86-64-v2, and later ones are slower to emulate. With ARAT the guest
      * trusts its local timer while idle. */
     add(argv, "-accel", "%s", shape->accelerated ? "kvm" : "tcg,tb-size=256");
-    add(argv, "-cpu", "%s", shape->accelerated ? "host" : "Nehalem,+arat");
+    add(argv, "-cpu", "%s", shape->accelerated ? "host" : "Nehalem-v1,+arat");
     add(argv, "-global", "migration.send-configuration=off");
     add(argv, "-global", "migration.announce-rounds=0");
 

@@ -1,0 +1,110 @@
+"""What confines a sandbox on the host, and the parts of the keeper's protocol that one server never uses."""
+
+import os
+import socket
+import struct
+import time
+from pathlib import Path
+
+import httpx
+import pytest
+from harness import machines
+
+OK, ERROR, CLAIM, PAUSE = 1, 2, 22, 23
+ENDLESS = 2**63 - 1
+
+
+@pytest.fixture(scope="module")
+def keeper(server, sandbox):
+    return machines.keeper(server, sandbox)
+
+
+@pytest.fixture(scope="module")
+def vmm(server, sandbox):
+    return machines.vmm(server, sandbox)
+
+
+def namespace(pid, kind):
+    return os.readlink(f"/proc/{pid}/ns/{kind}")
+
+
+def test_the_keeper_and_the_vmm_have_namespaces_of_their_own(keeper, vmm):
+    for kind in ("user", "mnt", "pid", "ipc"):
+        assert len({namespace(pid, kind) for pid in ("self", keeper.pid, vmm.pid)}) == 3, kind
+    assert namespace(keeper.pid, "net") == namespace("self", "net") != namespace(vmm.pid, "net")
+    devices = Path(f"/proc/{vmm.pid}/net/dev").read_text()
+    assert {line.split(":")[0].strip() for line in devices.splitlines()[2:]}.isdisjoint({"guest", "control"})
+
+
+def test_neither_sees_the_hosts_files(server, keeper, vmm):
+    secret = server.data_dir / "api-key"
+    assert Path(f"/proc/self/root{secret}").exists()
+    for process in (keeper, vmm):
+        assert Path(f"/proc/{process.pid}/root/dev/null").exists()
+        assert not Path(f"/proc/{process.pid}/root{secret}").exists()
+        assert process.environ() == {}
+
+
+def test_the_vmm_has_no_privileges(vmm):
+    status = dict(line.split(":\t") for line in Path(f"/proc/{vmm.pid}/status").read_text().splitlines() if "\t" in line)
+    assert (int(status["CapEff"], 16), int(status["CapBnd"], 16), status["NoNewPrivs"]) == (0, 0, "1")
+
+
+def test_the_vmm_cannot_change_the_memory_that_all_share(vmm):
+    (image,) = {fd.readlink(): fd for fd in Path(f"/proc/{vmm.pid}/fd").iterdir() if "memfd:memory" in str(fd.readlink())}.values()
+    with image.open("r+b", buffering=0) as file:
+        assert len(file.read(4096)) == 4096
+        with pytest.raises(PermissionError):
+            file.write(b"x")
+
+
+PROBE = """
+import socket, sys
+with socket.create_server(("127.0.0.1", 0)) as own:
+    socket.create_connection(own.getsockname()).close()
+for host, port in [("169.254.77.1", int(sys.argv[1])), ("169.254.77.1", 1024), ("198.18.0.1", 1024)]:
+    try:
+        socket.create_connection((host, port), timeout=20).close()
+        print("connected")
+    except OSError as error:
+        print(type(error).__name__)
+"""
+
+
+def test_the_guest_reaches_neither_the_server_nor_the_control_link(server, sandbox):
+    result = sandbox.exec("python3", "-c", PROBE, str(httpx.URL(server.url).port), user="root")
+    assert result["stdout"].split() == ["ConnectionRefusedError"] * 3, result
+
+
+def ask(server, sandbox, kind, *, version=1, epoch=1, lease_us=ENDLESS):
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(f"{server.data_dir}/run/{machines.machine_id(server, sandbox)}.sock")
+        body = struct.pack(">Iqq", version, epoch, lease_us)
+        connection.sendall(struct.pack(">IB", len(body), kind) + body)
+        reply = connection.makefile("rb").read()
+    return reply[4], reply[5:]
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "says"),
+    [
+        (PAUSE, {"version": 2}, b"keeper protocol version 1, not 2"),
+        (PAUSE, {"epoch": 2}, b"epoch 2"),
+        (CLAIM, {"epoch": 2}, b"already been claimed"),
+        (99, {}, b"type 99"),
+    ],
+)
+def test_the_keeper_refuses_by_name(server, sandbox, kind, fields, says):
+    answer, body = ask(server, sandbox, kind, **fields)
+    assert answer == ERROR
+    assert says in body
+    assert sandbox.sh("echo unharmed") == "unharmed\n"
+
+
+def test_a_guest_stands_still_from_the_end_of_its_lease_to_its_renewal(server, sandbox):
+    assert ask(server, sandbox, CLAIM, lease_us=int((time.clock_gettime(time.CLOCK_BOOTTIME) + 0.2) * 1e6))[0] == OK
+    time.sleep(1)
+    with pytest.raises(httpx.ReadTimeout):
+        server.api.post(f"{sandbox.path}:exec", json={"command": ["true"]}, timeout=2)
+    assert ask(server, sandbox, CLAIM)[0] == OK
+    assert sandbox.sh("echo again") == "again\n"
