@@ -127,9 +127,14 @@ static bool rename_file(Request *request, GError **error)
            reply_entry(request, file_rename(&file, request->ctx, new_path, error));
 }
 
-static ssize_t read_body(void *exchange, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
+static ssize_t read_body(void *data, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
 {
-    return http_exchange_read(exchange, ctx, buffer, capacity, error);
+    Request *request = data;
+    g_autoptr(GError) cause = NULL;
+    ssize_t got = http_exchange_read(request->http, ctx, buffer, capacity, &cause);
+    if (got < 0)
+        request_fail_body(request, cause, error);
+    return got;
 }
 
 static bool upload(Request *request, GError **error)
@@ -151,7 +156,7 @@ static bool upload(Request *request, GError **error)
     if (mode_text && !g_ascii_string_to_signed(mode_text, 8, 0, FILE_MODE_MAX, &mode, NULL))
         return fail_field(error, BERTH_ERROR_INVALID, "mode", "mode must be octal, such as 644 or 0755");
 
-    ByteSource body = { read_body, request->http };
+    ByteSource body = { read_body, request };
     if (format == FORMAT_TAR)
         return tree_write(&file, request->ctx, body, error) && request_reply(request, 200, ok_json());
     return reply_entry(request, file_write(&file, request->ctx, (int)mode, body, error));
@@ -164,11 +169,6 @@ static bool begin_download(Request *request, int status, const char *type, int64
     http_headers_add(headers, "Content-Security-Policy", "sandbox");
     http_headers_add(headers, "X-Content-Type-Options", "nosniff");
     return http_exchange_begin(request->http, request->ctx, status, type, size, error);
-}
-
-static bool is_head(const Request *request)
-{
-    return g_str_equal(http_exchange_request(request->http)->method, "HEAD");
 }
 
 /* The response begins with the first bytes, so that an early failure is still an error response. */
@@ -228,8 +228,6 @@ static bool send_file(Request *request, const FileRef *file, GError **error)
     g_autoptr(FileReader) reader = file_reader_open(file, request->ctx, ranged ? &range : NULL, error);
     if (!reader || !begin_file(request, file_reader_extent(reader), ranged, error))
         return false;
-    if (is_head(request))
-        return true;
     for (Slice bytes; file_reader_next(reader, request->ctx, &bytes, error);) {
         if (bytes.size == 0)
             return true;
