@@ -2,7 +2,7 @@ base_deps = [glib, jansson, libcrypto, threads]
 base_dep = declare_dependency(
   link_with: static_library('base',
     'bell.c', 'clock.c', 'crypto.c', 'ctx.c', 'error.c', 'fs.c', 'gate.c', 'io.c', 'latch.c', 'lines.c', 'log.c', 'spawn.c', 'text.c',
-    'thread.c', 'uuid.c',
+    'parallel.c', 'thread.c', 'uuid.c',
     include_directories: src_include, dependencies: base_deps),
   include_directories: src_include,
   dependencies: base_deps)

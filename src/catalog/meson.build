@@ -7,11 +7,13 @@ catalog_sources = files(
   'operations.c',
   'organizations.c',
   'roots.c',
+  'packs.c',
   'sandboxes.c',
   'schema.c',
   'sessions.c',
   'snapshots.c',
   'sqlite.c',
+  'writers.c',
 )
 
 catalog_dep = declare_dependency(

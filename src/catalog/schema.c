@@ -102,6 +102,31 @@ static const char *const first_tables[] = {
     "  completed_us BIGINT NOT NULL)",
     "CREATE INDEX operations_by_completion ON operations (completed_us)",
 
+    "CREATE TABLE store_generation (generation BIGINT NOT NULL)",
+    "INSERT INTO store_generation (generation) VALUES (1)",
+
+    "CREATE TABLE store_writers ("
+    "  id BYTEA NOT NULL PRIMARY KEY,"
+    "  node TEXT NOT NULL,"
+    "  generation BIGINT NOT NULL,"
+    "  collector BIGINT NOT NULL)",
+
+    "CREATE TABLE packs ("
+    "  name TEXT NOT NULL PRIMARY KEY,"
+    "  org BYTEA NOT NULL,"
+    "  size_bytes BIGINT NOT NULL,"
+    "  dead_since_us BIGINT NOT NULL)",
+
+    "CREATE TABLE chunks ("
+    "  id BYTEA NOT NULL PRIMARY KEY,"
+    "  pack TEXT NOT NULL REFERENCES packs (name),"
+    "  start BIGINT NOT NULL,"
+    "  size_bytes BIGINT NOT NULL,"
+    "  checksum BIGINT NOT NULL,"
+    "  stamp BIGINT NOT NULL,"
+    "  damaged BIGINT NOT NULL)",
+    "CREATE INDEX chunks_by_pack ON chunks (pack)",
+
     "CREATE TABLE idempotency_keys ("
     "  org BYTEA NOT NULL REFERENCES organizations (id),"
     "  key_hash BYTEA NOT NULL,"

@@ -38,7 +38,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Manifest, manifest_free)
 bool manifest_has_memory(const Manifest *manifest);
 /* Leaves the disk alone, so that it boots. */
 void manifest_drop_memory(Manifest *manifest);
+/* An array of every Tree that it names, those of blobs too. */
+GArray *manifest_trees(const Manifest *manifest);
 
+/* A NULL string is stored as "". */
 bool manifest_put(StoreWriter *writer, const Ctx *ctx, const Manifest *manifest, Key *root, GError **error);
 /* Fails with CORRUPT, or with UNSUPPORTED, naming the version, if a newer Berth wrote it. */
 Manifest *manifest_get(Store *store, const Ctx *ctx, const Key *root, GError **error);

@@ -1,7 +1,19 @@
+store_deps = [catalog_dep, wire_dep]
 store_sources = files(
+  'blob.c',
   'keyring.c',
+  'manifest.c',
+  'node.c',
+  'objects.c',
+  'pack.c',
+  'reader.c',
+  'record.c',
+  'store.c',
+  'tree_edit.c',
+  'tree_read.c',
+  'writer.c',
 )
 
 store_dep = declare_dependency(
-  link_with: static_library('store', store_sources, dependencies: base_dep),
-  dependencies: base_dep)
+  link_with: static_library('store', store_sources, dependencies: store_deps),
+  dependencies: store_deps)

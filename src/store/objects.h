@@ -13,12 +13,18 @@ struct Objects {
     /* A read-only descriptor of a local file with its contents, good even after a delete. Fails with
      * NOT_FOUND. */
     int (*open)(Objects *objects, const Ctx *ctx, const char *name, GError **error);
+    /* In bytes, or -1, without fetching it. Fails with NOT_FOUND. */
+    int64_t (*size)(Objects *objects, const Ctx *ctx, const char *name, GError **error);
     /* A missing one is no error. */
     bool (*remove)(Objects *objects, const Ctx *ctx, const char *name, GError **error);
     /* An array of names that frees its elements. */
     GPtrArray *(*list)(Objects *objects, const Ctx *ctx, GError **error);
+    /* Sets a little of the local disk aside, if it can, or gives that back: a collection must write to the
+     * catalog before it can delete anything. */
+    void (*reserve)(Objects *objects, bool keep);
     void (*free)(Objects *objects);
 };
 
-/* Creates the directory, and clears what a killed process left half written in it. */
+/* Creates the directory, and clears what a killed process left half written in it. The reserve is the file
+ * PATH.reserve. */
 Objects *objects_open_directory(const char *path, GError **error);

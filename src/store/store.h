@@ -5,13 +5,13 @@
  * Calls block, are safe from any thread, and must not be made inside a transaction unless they take one. */
 #pragma once
 
-#include "catalog/catalog.h"
+#include "catalog/packs.h"
 #include "store/objects.h"
 #include "wire/chunk.h"
 
 typedef struct Store Store;
 
-/* Takes `objects`. Abandons the writers that this node left unfinished. */
+/* Takes `objects`, even if it fails. Abandons the writers that this node left unfinished. */
 Store *store_open(Catalog *catalog, Objects *objects, const char *node, GError **error);
 void store_close(Store *store);
 
@@ -19,18 +19,12 @@ void store_close(Store *store);
  * this fails with CORRUPT and names them. */
 bool store_get(Store *store, const Ctx *ctx, const Key *chunk, void *data, size_t *size, GError **error);
 
-#define PACK_NAME_BYTES 64
-
-typedef struct {
-    char pack[PACK_NAME_BYTES];
-    uint32_t offset, size;
-} ChunkPlace;
-
 /* For a reader in another process: where a chunk is, and a descriptor of its pack, or -1. Fails as
  * store_get() does. */
 int store_locate(Store *store, const Ctx *ctx, const Key *chunk, ChunkPlace *place, GError **error);
 
-/* Adds chunks. The collector spares all that it has put, until it is committed or freed. For one thread. */
+/* Adds chunks. The collector spares all that it has put, until it is committed or freed. For one thread.
+ * After a failure to store, every call fails. Freeing one never waits, and may be done in a transaction. */
 typedef struct StoreWriter StoreWriter;
 
 /* `naming_key` is the organization's, and is copied. */
@@ -42,9 +36,23 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(StoreWriter, store_writer_free)
 /* Gives the chunk's key at once; the chunk can be read after the next flush. */
 bool store_writer_put(StoreWriter *writer, const Ctx *ctx, const void *data, size_t size, Key *chunk,
                       GError **error);
+
+typedef struct {
+    const void *data;
+    size_t size;
+    Key key; /* the result */
+} NewChunk;
+
+/* The same for several, which it hashes side by side. */
+bool store_writer_put_many(StoreWriter *writer, const Ctx *ctx, NewChunk *chunks, size_t count,
+                           GError **error);
 /* Fails with NO_SPACE on a full disk. */
 bool store_writer_flush(StoreWriter *writer, const Ctx *ctx, GError **error);
 /* Of the chunks that were new, as stored. Complete after a flush. */
 uint64_t store_writer_added_bytes(const StoreWriter *writer);
-/* After a flush, in the TXN_DURABLE transaction that records the root which reaches these chunks. */
+/* After a flush, in the TXN_DURABLE transaction that records the root which reaches these chunks. Fails
+ * with CONFLICT if the writer has been abandoned.
+ *
+ * The root may also reach chunks that this writer did not put, such as the rest of an edited tree. Nothing
+ * spares those but other roots, so the same transaction must see a row whose root reaches them. */
 bool store_writer_commit(StoreWriter *writer, Txn *txn, GError **error);

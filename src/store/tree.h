@@ -18,7 +18,8 @@ typedef struct {
 CodecFunc tree_codec;
 bool tree_is_empty(const Tree *tree);
 
-/* Changes come in ascending order and do not overlap; otherwise they fail with INVALID. Memory stays flat. */
+/* Changes come in ascending order and do not overlap; otherwise they fail with INVALID. Memory stays flat.
+ * `from` must have been flushed. After any other failure an editor can only be freed. */
 typedef struct TreeEditor TreeEditor;
 
 TreeEditor *tree_editor_new(Store *store, StoreWriter *writer, const Tree *from);
@@ -28,6 +29,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TreeEditor, tree_editor_free)
 /* Pages that are all zeros become ZERO. */
 bool tree_editor_write(TreeEditor *editor, const Ctx *ctx, uint64_t offset, const void *pages, size_t size,
                        GError **error);
+/* From now on they become ABSENT instead. */
+void tree_editor_omit_zeros(TreeEditor *editor);
 /* Makes a range ZERO or ABSENT. A terabyte is quick, and stores next to nothing. */
 bool tree_editor_fill(TreeEditor *editor, const Ctx *ctx, uint64_t offset, uint64_t size, PageKind kind,
                       GError **error);
@@ -52,8 +55,9 @@ typedef struct {
 } Blob;
 
 CodecFunc blob_codec;
-/* Skips the file's holes. */
+/* Skips the file's holes, and moves its offset. */
 bool blob_put_file(Store *store, StoreWriter *writer, const Ctx *ctx, int fd, Blob *blob, GError **error);
 bool blob_put_bytes(Store *store, StoreWriter *writer, const Ctx *ctx, GBytes *bytes, Blob *blob,
                     GError **error);
+/* Fails with TOO_LARGE over 1 GiB. */
 GBytes *blob_get_bytes(Store *store, const Ctx *ctx, const Blob *blob, GError **error);

@@ -1,0 +1,25 @@
+/* What the files of the store share. */
+#pragma once
+
+#include "store/store.h"
+
+#include <pthread.h>
+
+struct Store {
+    Catalog *catalog;
+    Objects *objects;
+    char *node;
+
+    pthread_mutex_t lock;
+    GArray *ended; /* of Uuid: this node's writers that are gone, but may still have a row */
+};
+
+/* Never waits or fails, and leaves the row for store_tidy_writers(). */
+void store_end_writer(Store *store, const Uuid *id);
+/* Deletes the rows of writers that have ended, in a transaction of its own if there are any. */
+bool store_tidy_writers(Store *store, const Ctx *ctx, GError **error);
+
+/* A hash table whose keys are ChunkIds, which it frees. */
+GHashTable *chunk_table_new(GDestroyNotify free_value);
+/* Adds a copy. False if it was there already. */
+bool chunk_table_add(GHashTable *table, const ChunkId *id);

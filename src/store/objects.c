@@ -1,0 +1,128 @@
+/* Objects as the files of one directory. */
+#include "store/objects.h"
+
+#include "base/cleanup.h"
+#include "base/fs.h"
+#include "base/io.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
+#define RESERVE_BYTES (8 * MIB)
+
+typedef struct {
+    Objects base;
+    char *path;
+} Directory;
+
+static bool is_name(const char *text)
+{
+    return *text && text[strspn(text, NAME_CHARACTERS)] == '\0';
+}
+
+/* As fs_write() names them. */
+static bool is_temporary(const char *text)
+{
+    const char *suffix = text + strspn(text, NAME_CHARACTERS);
+    return suffix > text && *suffix == '.' && strlen(suffix) == strlen(".XXXXXX");
+}
+
+static char *path_of(Objects *objects, const char *name, GError **error)
+{
+    if (!is_name(name))
+        return fail_null(error, BERTH_ERROR_INVALID, "\"%s\" is not the name of an object", name);
+    return g_build_filename(((Directory *)objects)->path, name, NULL);
+}
+
+static bool directory_put(Objects *objects, const Ctx *ctx, const char *name, const void *data, size_t size,
+                          GError **error)
+{
+    g_autofree char *path = path_of(objects, name, error);
+    return path && ctx_check(ctx, error) && fs_write(path, data, size, 0600, error);
+}
+
+static int directory_open(Objects *objects, const Ctx *ctx, const char *name, GError **error)
+{
+    g_autofree char *path = path_of(objects, name, error);
+    return path ? fs_open_read(path, error) : -1;
+}
+
+static int64_t directory_size(Objects *objects, const Ctx *ctx, const char *name, GError **error)
+{
+    auto_fd int fd = directory_open(objects, ctx, name, error);
+    struct stat info;
+    if (fd < 0 || (fstat(fd, &info) < 0 && !fail_errno(error, "cannot examine %s", name)))
+        return -1;
+    return info.st_size;
+}
+
+static bool directory_remove(Objects *objects, const Ctx *ctx, const char *name, GError **error)
+{
+    g_autofree char *path = path_of(objects, name, error);
+    return path && (unlink(path) == 0 || errno == ENOENT || fail_errno(error, "cannot remove %s", path));
+}
+
+static GPtrArray *directory_list(Objects *objects, const Ctx *ctx, GError **error)
+{
+    GPtrArray *names = fs_list(((Directory *)objects)->path, error);
+    for (guint i = names ? names->len : 0; i-- > 0;)
+        if (!is_name(names->pdata[i]))
+            g_ptr_array_remove_index_fast(names, i);
+    return names;
+}
+
+static void directory_reserve(Objects *objects, bool keep)
+{
+    g_autofree char *path = g_strconcat(((Directory *)objects)->path, ".reserve", NULL);
+    auto_fd int fd = keep ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600) : -1;
+    if (fd < 0 || posix_fallocate(fd, 0, RESERVE_BYTES) != 0)
+        unlink(path);
+}
+
+static void directory_free(Objects *objects)
+{
+    g_free(((Directory *)objects)->path);
+    g_free(objects);
+}
+
+static bool remove_temporaries(const char *path, GError **error)
+{
+    g_autoptr(GPtrArray) names = fs_list(path, error);
+    for (guint i = 0; names && i < names->len; i++) {
+        g_autofree char *entry = g_build_filename(path, names->pdata[i], NULL);
+        if (is_temporary(names->pdata[i]) && !fs_remove_tree(entry, error))
+            return false;
+    }
+    return names != NULL;
+}
+
+/* A pack is not durable until the name of its directory is. */
+static bool flush_parent(const char *path, GError **error)
+{
+    g_autofree char *parent = g_path_get_dirname(path);
+    auto_fd int fd = fs_open_read(parent, error);
+    return fd >= 0 && (fsync(fd) == 0 || fail_errno(error, "cannot flush %s", parent));
+}
+
+Objects *objects_open_directory(const char *path, GError **error)
+{
+    g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+    if (!fs_make_dirs(absolute, error) || !flush_parent(absolute, error) ||
+        !remove_temporaries(absolute, error))
+        return NULL;
+    Directory *directory = g_new(Directory, 1);
+    directory->base = (Objects){
+        .put = directory_put,
+        .open = directory_open,
+        .size = directory_size,
+        .remove = directory_remove,
+        .list = directory_list,
+        .reserve = directory_reserve,
+        .free = directory_free,
+    };
+    directory->path = g_steal_pointer(&absolute);
+    directory_reserve(&directory->base, true);
+    return &directory->base;
+}

@@ -1,0 +1,34 @@
+/* A pack is sealed chunks of one organization, end to end. Its name is its writer's id and a number. */
+#pragma once
+
+#include "base/io.h"
+#include "store/internal.h"
+
+#define PACK_MAX_BYTES (32 * MIB)
+/* One transaction records a pack, and must be short. */
+#define PACK_MAX_CHUNKS 4096
+
+/* False if `name` is not a pack's. */
+bool pack_name_parse(const char *name, Uuid *writer);
+int64_t pack_checksum(const uint8_t *sealed, size_t size);
+
+/* One writer's packs, built in memory one after another. */
+typedef struct {
+    Uuid writer;
+    uint32_t number;
+    GByteArray *bytes;
+    GArray *rows; /* of ChunkRow, one for each chunk in `bytes` */
+} PackBuilder;
+
+void pack_builder_init(PackBuilder *builder, const Uuid *writer);
+void pack_builder_clear(PackBuilder *builder);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PackBuilder, pack_builder_clear)
+
+/* Appends row->place.size bytes. */
+void pack_builder_add(PackBuilder *builder, const ChunkRow *row, const uint8_t *sealed);
+
+/* Makes the catalog say that the chunk which was added with `row` is at this place. */
+typedef bool PackRecordFunc(Txn *txn, const ChunkRow *row, const char *pack, uint32_t offset, GError **error);
+/* Stores the pack, records it and its chunks, and begins the next. An empty one is skipped. */
+bool pack_builder_write(PackBuilder *builder, Store *store, const Ctx *ctx, const Uuid *org,
+                        PackRecordFunc *record, GError **error);

@@ -1,0 +1,197 @@
+#include "store/reader.h"
+
+#include "base/cleanup.h"
+#include "base/log.h"
+#include "store/pack.h"
+
+#include <fcntl.h>
+
+#define OPEN_PACKS_MAX 32
+
+struct Reader {
+    Store *store;
+    GHashTable *packs; /* descriptors, by name */
+    bool missed_pack;
+    uint8_t sealed[CHUNK_SEALED_MAX_BYTES];
+};
+
+static void close_pack(void *fd)
+{
+    close(GPOINTER_TO_INT(fd));
+}
+
+Reader *reader_new(Store *store)
+{
+    Reader *reader = g_new(Reader, 1);
+    reader->store = store;
+    reader->packs = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, close_pack);
+    reader->missed_pack = false;
+    return reader;
+}
+
+void reader_free(Reader *reader)
+{
+    g_hash_table_unref(reader->packs);
+    g_free(reader);
+}
+
+bool reader_missed_pack(const Reader *reader)
+{
+    return reader->missed_pack;
+}
+
+bool reader_find(Reader *reader, const Ctx *ctx, const Key *chunks, size_t count, ChunkRow *rows,
+                 GError **error)
+{
+    g_autoptr(Txn) txn = txn_begin(reader->store->catalog, ctx, TXN_READ, error);
+    for (size_t i = 0; txn && i < count; i++) {
+        ChunkId id = chunk_id(&chunks[i]);
+        if (!chunk_row_find(txn, &id, &rows[i], error))
+            return false;
+        rows[i].id = id;
+    }
+    return txn != NULL;
+}
+
+/* The descriptor stays the reader's. */
+static int open_pack(Reader *reader, const Ctx *ctx, const ChunkRow *row, GError **error)
+{
+    const char *name = row->place.pack;
+    void *known;
+    if (g_hash_table_lookup_extended(reader->packs, name, NULL, &known))
+        return GPOINTER_TO_INT(known);
+    if (g_hash_table_size(reader->packs) == OPEN_PACKS_MAX)
+        g_hash_table_remove_all(reader->packs);
+
+    Objects *objects = reader->store->objects;
+    g_autoptr(GError) cause = NULL;
+    int fd = objects->open(objects, ctx, name, &cause);
+    reader->missed_pack = error_is(cause, BERTH_ERROR_NOT_FOUND);
+    if (fd >= 0)
+        g_hash_table_insert(reader->packs, g_strdup(name), GINT_TO_POINTER(fd));
+    else if (reader->missed_pack)
+        fail(error, BERTH_ERROR_CORRUPT, "pack %s, which holds chunk %s, is missing", name,
+             chunk_id_format(&row->id).text);
+    else
+        fail_with(error, cause);
+    return fd;
+}
+
+static bool fail_damaged(GError **error, const ChunkRow *row)
+{
+    return fail(error, BERTH_ERROR_CORRUPT, "chunk %s in pack %s is damaged", chunk_id_format(&row->id).text,
+                row->place.pack);
+}
+
+static bool fetch(Reader *reader, const Ctx *ctx, const ChunkRow *row, GError **error)
+{
+    reader->missed_pack = false;
+    if (row->place.size == 0)
+        return fail(error, BERTH_ERROR_CORRUPT, "chunk %s is missing", chunk_id_format(&row->id).text);
+    if (row->place.size > sizeof reader->sealed)
+        return fail_damaged(error, row);
+    int fd = open_pack(reader, ctx, row, error);
+    if (fd < 0)
+        return false;
+    g_autoptr(GError) cause = NULL;
+    return io_pread_exact(fd, reader->sealed, row->place.size, row->place.offset, &cause) ||
+           fail(error, BERTH_ERROR_CORRUPT, "chunk %s in pack %s cannot be read: %s",
+                chunk_id_format(&row->id).text, row->place.pack, cause->message);
+}
+
+static bool is_as_written(const Reader *reader, const ChunkRow *row)
+{
+    return pack_checksum(reader->sealed, row->place.size) == row->checksum;
+}
+
+static bool fetch_and_open(Reader *reader, const Ctx *ctx, const Key *chunk, const ChunkRow *row, void *data,
+                           size_t *size, GError **error)
+{
+    if (!fetch(reader, ctx, row, error))
+        return false;
+    g_autoptr(GError) cause = NULL;
+    if (chunk_open(chunk, reader->sealed, row->place.size, data, size, &cause))
+        return true;
+    /* A flipped bit in the version would pass for the work of a newer Berth. */
+    if (error_is(cause, BERTH_ERROR_UNSUPPORTED) && is_as_written(reader, row))
+        return fail_with(error, cause);
+    return fail_damaged(error, row);
+}
+
+/* The reader's caller needs to hear of the chunk, and not of a failure to note its state. */
+static void record_damage(Reader *reader, const Ctx *ctx, const ChunkRow *row, bool damaged)
+{
+    if (row->place.size == 0 || row->damaged == damaged)
+        return;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Txn) txn = txn_begin(reader->store->catalog, ctx, TXN_WRITE, &error);
+    if (!txn || !chunk_row_set_damaged(txn, row, damaged, &error) || !txn_commit(txn, &error))
+        log_warning("cannot record the state of chunk %s: %s", chunk_id_format(&row->id).text,
+                    error->message);
+}
+
+bool reader_read(Reader *reader, const Ctx *ctx, const Key *chunk, ChunkRow *row, void *data, size_t *size,
+                 GError **error)
+{
+    while (ctx_check(ctx, error)) {
+        g_autoptr(GError) cause = NULL;
+        if (fetch_and_open(reader, ctx, chunk, row, data, size, &cause)) {
+            record_damage(reader, ctx, row, false);
+            return true;
+        }
+        if (!error_is(cause, BERTH_ERROR_CORRUPT))
+            return fail_with(error, cause);
+
+        /* A collection may have moved it, or a writer healed it. */
+        ChunkPlace tried = row->place;
+        if (!reader_find(reader, ctx, chunk, 1, row, error))
+            return false;
+        if (g_str_equal(tried.pack, row->place.pack)) {
+            record_damage(reader, ctx, row, true);
+            return fail_with(error, cause);
+        }
+    }
+    return false;
+}
+
+bool reader_get(Reader *reader, const Ctx *ctx, const Key *chunk, void *data, size_t *size, GError **error)
+{
+    ChunkRow row;
+    return reader_find(reader, ctx, chunk, 1, &row, error) &&
+           reader_read(reader, ctx, chunk, &row, data, size, error);
+}
+
+const uint8_t *reader_read_sealed(Reader *reader, const Ctx *ctx, const ChunkRow *row, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    if (fetch(reader, ctx, row, &cause) && (is_as_written(reader, row) || fail_damaged(&cause, row)))
+        return reader->sealed;
+    if (error_is(cause, BERTH_ERROR_CORRUPT))
+        record_damage(reader, ctx, row, true);
+    fail_with(error, cause);
+    return NULL;
+}
+
+bool store_get(Store *store, const Ctx *ctx, const Key *chunk, void *data, size_t *size, GError **error)
+{
+    g_autoptr(Reader) reader = reader_new(store);
+    return reader_get(reader, ctx, chunk, data, size, error);
+}
+
+int store_locate(Store *store, const Ctx *ctx, const Key *chunk, ChunkPlace *place, GError **error)
+{
+    /* The other process could find damage, but could not record it. */
+    g_autoptr(Reader) reader = reader_new(store);
+    g_autofree void *data = g_malloc(CHUNK_MAX_BYTES);
+    ChunkRow row;
+    size_t size;
+    if (!reader_find(reader, ctx, chunk, 1, &row, error) ||
+        !reader_read(reader, ctx, chunk, &row, data, &size, error))
+        return -1;
+
+    *place = row.place;
+    int fd = fcntl(open_pack(reader, ctx, &row, NULL), F_DUPFD_CLOEXEC, 0);
+    if (fd < 0)
+        fail_errno(error, "cannot open pack %s", place->pack);
+    return fd;
+}

@@ -1,0 +1,236 @@
+/* Chunks wait in a batch. One transaction then stamps those that the store has already, and the rest are
+ * sealed, on a few threads, into the pack that is being built. */
+#include "store/pack.h"
+
+#include "base/parallel.h"
+#include "catalog/writers.h"
+
+#include <string.h>
+
+#define BATCH_BYTES (4 * MIB)
+#define BATCH_CHUNKS 512
+#define HASHES_PER_THREAD 8
+#define SEALS_PER_THREAD 16
+
+typedef struct {
+    Key key;
+    uint32_t start, size; /* of its slot in the batch, which has room for it sealed */
+    ChunkRow row;
+    bool is_new;
+} Pending;
+
+struct StoreWriter {
+    Store *store;
+    Uuid id, org;
+    Key naming_key;
+    int64_t generation;
+    uint64_t added_bytes;
+    GError *failure;
+
+    GHashTable *unrecorded; /* the ids of the chunks in the batch and in the pack */
+    PackBuilder pack;
+    uint8_t *plain, *sealed; /* BATCH_BYTES each */
+    size_t batch_bytes, batch_count;
+    Pending batch[BATCH_CHUNKS];
+};
+
+StoreWriter *store_writer_new(Store *store, const Ctx *ctx, const Uuid *org, const Key *naming_key,
+                              GError **error)
+{
+    if (!store_tidy_writers(store, ctx, error))
+        return NULL;
+    g_autoptr(StoreWriter) writer = g_new0(StoreWriter, 1);
+    writer->store = store;
+    writer->id = uuid_random();
+    writer->org = *org;
+    writer->naming_key = *naming_key;
+    writer->unrecorded = chunk_table_new(NULL);
+    writer->plain = g_malloc(BATCH_BYTES);
+    writer->sealed = g_malloc(BATCH_BYTES);
+    pack_builder_init(&writer->pack, &writer->id);
+
+    g_autoptr(Txn) txn = txn_begin(store->catalog, ctx, TXN_WRITE, error);
+    if (!txn || !writer_row_insert(txn, &writer->id, store->node, &writer->generation, error) ||
+        !txn_commit(txn, error))
+        return NULL;
+    return g_steal_pointer(&writer);
+}
+
+void store_writer_free(StoreWriter *writer)
+{
+    /* Even after its commit, since that transaction may have been rolled back. */
+    store_end_writer(writer->store, &writer->id);
+    g_clear_error(&writer->failure);
+    g_hash_table_unref(writer->unrecorded);
+    pack_builder_clear(&writer->pack);
+    g_free(writer->plain);
+    g_free(writer->sealed);
+    explicit_bzero(writer, sizeof *writer);
+    g_free(writer);
+}
+
+static bool stamp_batch(StoreWriter *writer, const Ctx *ctx, GError **error)
+{
+    g_autoptr(Txn) txn = txn_begin(writer->store->catalog, ctx, TXN_WRITE, error);
+    for (size_t i = 0; txn && i < writer->batch_count; i++) {
+        Pending *chunk = &writer->batch[i];
+        ChunkRow found;
+        if (!chunk_row_stamp(txn, &chunk->row.id, writer->generation, &found, error))
+            return false;
+        chunk->row.place = found.place;
+    }
+    return txn && txn_commit(txn, error);
+}
+
+/* A chunk whose pack is missing or cut short counts as new, though no read has found that out yet. Storing
+ * one again is always safe, so any doubt counts the same. */
+static void find_new_chunks(StoreWriter *writer, const Ctx *ctx)
+{
+    Objects *objects = writer->store->objects;
+    const char *pack = "";
+    int64_t pack_size = -1;
+    for (Pending *chunk = writer->batch; chunk < writer->batch + writer->batch_count; chunk++) {
+        const ChunkPlace *place = &chunk->row.place;
+        if (place->size > 0 && !g_str_equal(pack, place->pack)) {
+            pack = place->pack;
+            pack_size = objects->size(objects, ctx, pack, NULL);
+        }
+        chunk->is_new = place->size == 0 || pack_size < (int64_t)place->offset + place->size;
+    }
+}
+
+static void seal_one(void *data, size_t index)
+{
+    StoreWriter *writer = data;
+    Pending *chunk = &writer->batch[index];
+    if (!chunk->is_new)
+        return;
+    uint8_t *sealed = writer->sealed + chunk->start;
+    chunk->row.place.size =
+        (uint32_t)chunk_seal(&chunk->key, writer->plain + chunk->start, chunk->size, sealed);
+    chunk->row.checksum = pack_checksum(sealed, chunk->row.place.size);
+}
+
+static bool pack_batch(StoreWriter *writer, const Ctx *ctx, GError **error)
+{
+    if (writer->batch_count == 0)
+        return true;
+    if (!ctx_check(ctx, error) || !stamp_batch(writer, ctx, error))
+        return false;
+    find_new_chunks(writer, ctx);
+    parallel_for(writer->batch_count, SEALS_PER_THREAD, seal_one, writer);
+
+    for (const Pending *chunk = writer->batch; chunk < writer->batch + writer->batch_count; chunk++) {
+        if (chunk->is_new) {
+            pack_builder_add(&writer->pack, &chunk->row, writer->sealed + chunk->start);
+            writer->added_bytes += chunk->row.place.size;
+        } else {
+            g_hash_table_remove(writer->unrecorded, &chunk->row.id);
+        }
+    }
+    writer->batch_bytes = writer->batch_count = 0;
+    return true;
+}
+
+/* Of two writers that add a chunk at once the later wins, and the other's copy is dead space in its pack. */
+static bool record_chunk(Txn *txn, const ChunkRow *row, const char *pack, uint32_t offset, GError **error)
+{
+    ChunkRow placed = *row;
+    g_strlcpy(placed.place.pack, pack, sizeof placed.place.pack);
+    placed.place.offset = offset;
+    return chunk_row_put(txn, &placed, error);
+}
+
+/* Empties the batch, and writes the pack if asked to or if another batch might not fit. A failure sticks,
+ * since the keys of chunks that were not stored have been given out. */
+static bool drain(StoreWriter *writer, const Ctx *ctx, bool flush, GError **error)
+{
+    if (writer->failure || !pack_batch(writer, ctx, &writer->failure))
+        return fail_with(error, writer->failure);
+    if (!flush && writer->pack.bytes->len + BATCH_BYTES <= PACK_MAX_BYTES &&
+        writer->pack.rows->len + BATCH_CHUNKS <= PACK_MAX_CHUNKS)
+        return true;
+    if (!pack_builder_write(&writer->pack, writer->store, ctx, &writer->org, record_chunk, &writer->failure))
+        return fail_with(error, writer->failure);
+    g_hash_table_remove_all(writer->unrecorded);
+    return true;
+}
+
+static bool enqueue(StoreWriter *writer, const Ctx *ctx, const NewChunk *chunk, GError **error)
+{
+    size_t slot_bytes = chunk->size + CHUNK_OVERHEAD_BYTES;
+    if ((writer->batch_count == BATCH_CHUNKS || writer->batch_bytes + slot_bytes > BATCH_BYTES) &&
+        !drain(writer, ctx, false, error))
+        return false;
+
+    ChunkId id = chunk_id(&chunk->key);
+    if (!chunk_table_add(writer->unrecorded, &id))
+        return true;
+    writer->batch[writer->batch_count++] = (Pending){
+        .key = chunk->key,
+        .start = (uint32_t)writer->batch_bytes,
+        .size = (uint32_t)chunk->size,
+        .row = { .id = id, .stamp = writer->generation },
+    };
+    memcpy(writer->plain + writer->batch_bytes, chunk->data, chunk->size);
+    writer->batch_bytes += slot_bytes;
+    return true;
+}
+
+typedef struct {
+    const Key *naming_key;
+    NewChunk *chunks;
+} Naming;
+
+static void name_one(void *data, size_t index)
+{
+    const Naming *naming = data;
+    NewChunk *chunk = &naming->chunks[index];
+    Digest digest = crypto_hmac(naming->naming_key, chunk->data, chunk->size);
+    memcpy(chunk->key.bytes, digest.bytes, sizeof chunk->key.bytes);
+}
+
+bool store_writer_put_many(StoreWriter *writer, const Ctx *ctx, NewChunk *chunks, size_t count,
+                           GError **error)
+{
+    if (writer->failure)
+        return fail_with(error, writer->failure);
+    for (size_t i = 0; i < count; i++)
+        if (chunks[i].size > CHUNK_MAX_BYTES)
+            return fail(error, BERTH_ERROR_TOO_LARGE, "a chunk holds at most %lu bytes, not %zu",
+                        CHUNK_MAX_BYTES, chunks[i].size);
+
+    parallel_for(count, HASHES_PER_THREAD, name_one, &(Naming){ &writer->naming_key, chunks });
+    for (size_t i = 0; i < count; i++)
+        if (!enqueue(writer, ctx, &chunks[i], error))
+            return false;
+    return true;
+}
+
+bool store_writer_put(StoreWriter *writer, const Ctx *ctx, const void *data, size_t size, Key *chunk,
+                      GError **error)
+{
+    NewChunk one = { size > 0 ? data : "", size };
+    bool put = store_writer_put_many(writer, ctx, &one, 1, error);
+    *chunk = one.key;
+    return put;
+}
+
+bool store_writer_flush(StoreWriter *writer, const Ctx *ctx, GError **error)
+{
+    return drain(writer, ctx, true, error);
+}
+
+uint64_t store_writer_added_bytes(const StoreWriter *writer)
+{
+    return writer->added_bytes;
+}
+
+bool store_writer_commit(StoreWriter *writer, Txn *txn, GError **error)
+{
+    if (writer->failure)
+        return fail_with(error, writer->failure);
+    if (g_hash_table_size(writer->unrecorded) > 0)
+        return fail(error, BERTH_ERROR_INTERNAL, "a writer must be flushed before it is committed");
+    return writer_row_hold(txn, &writer->id, error) && writer_row_delete(txn, &writer->id, error);
+}
