@@ -48,6 +48,15 @@ bool pack_row_insert(Txn *txn, const char *name, const Uuid *org, size_t size_by
                    DB_ARGS(db_text(name), db_uuid(org), db_int((int64_t)size_bytes)), error);
 }
 
+bool pack_row_exists(Txn *txn, const char *name, bool *exists, GError **error)
+{
+    int64_t count;
+    if (!db_get_int(txn, "SELECT COUNT(*) FROM packs WHERE name = $1", DB_ARGS(db_text(name)), &count, error))
+        return false;
+    *exists = count > 0;
+    return true;
+}
+
 bool pack_row_set_dead_since(Txn *txn, const char *name, int64_t now_us, GError **error)
 {
     return db_exec(txn, "UPDATE packs SET dead_since_us = $2 WHERE name = $1",

@@ -16,14 +16,18 @@ typedef struct {
 typedef GArray *StoreRootsFunc(void *data, const Ctx *ctx, GError **error);
 
 typedef struct {
-    uint64_t chunks_removed, packs_removed, packs_rewritten;
+    uint64_t chunks_removed, packs_removed;
+    uint64_t packs_rewritten; /* which count as removed too */
     uint64_t freed_bytes, stored_bytes;
 } CollectReport;
 
 /* Forgets the chunks that no root reaches, and deletes the packs that are left empty or were never recorded.
  * A pack is rewritten without its dead chunks once they are a quarter of it, or have been dead for
  * `linger_ms`; small packs are merged. If a root cannot be walked, nothing is forgotten and the error names
- * it. A kill at any point loses nothing. */
+ * it. A kill at any point loses nothing.
+ *
+ * Fails with CONFLICT while another runs, and with NO_SPACE if there is no room to rewrite a pack even after
+ * the empty ones have gone. `report` then says what was done, but for `stored_bytes`. */
 bool store_collect(Store *store, const Ctx *ctx, StoreRootsFunc *roots, void *data, int64_t linger_ms,
                    CollectReport *report, GError **error);
 
@@ -32,7 +36,7 @@ bool store_collect(Store *store, const Ctx *ctx, StoreRootsFunc *roots, void *da
 typedef struct {
     uint64_t roots, chunks, packs, bytes;
     uint64_t problem_count;
-    GPtrArray *problems; /* the first few, as lines that name the chunk or pack and each root that needs it */
+    GPtrArray *problems; /* the first few: a line for each bad chunk or pack and each root that needs it */
 } CheckReport;
 
 void check_report_clear(CheckReport *report);

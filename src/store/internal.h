@@ -19,7 +19,7 @@ void store_end_writer(Store *store, const Uuid *id);
 /* Deletes the rows of writers that have ended, in a transaction of its own if there are any. */
 bool store_tidy_writers(Store *store, const Ctx *ctx, GError **error);
 
-/* A hash table whose keys are ChunkIds, which it frees. */
-GHashTable *chunk_table_new(GDestroyNotify free_value);
+/* A set of ChunkIds. */
+GHashTable *chunk_set_new(void);
 /* Adds a copy. False if it was there already. */
-bool chunk_table_add(GHashTable *table, const ChunkId *id);
+bool chunk_set_add(GHashTable *set, const ChunkId *id);

@@ -1,13 +1,18 @@
 store_deps = [catalog_dep, wire_dep]
 store_sources = files(
   'blob.c',
+  'check.c',
+  'collect.c',
+  'collection.c',
   'keyring.c',
+  'links.c',
   'manifest.c',
   'node.c',
   'objects.c',
   'pack.c',
   'reader.c',
   'record.c',
+  'repack.c',
   'store.c',
   'tree_edit.c',
   'tree_read.c',

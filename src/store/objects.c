@@ -8,9 +8,10 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
-#define RESERVE_BYTES (8 * MIB)
+#define RESERVE_BYTES (16 * MIB)
 
 typedef struct {
     Objects base;
@@ -73,11 +74,21 @@ static GPtrArray *directory_list(Objects *objects, const Ctx *ctx, GError **erro
     return names;
 }
 
+/* It never takes the last of the room. */
+static bool fill_reserve(const char *path)
+{
+    auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (fd >= 0 && lseek(fd, 0, SEEK_END) == (off_t)RESERVE_BYTES)
+        return true;
+    struct statvfs disk;
+    return fd >= 0 && fstatvfs(fd, &disk) == 0 && disk.f_bavail * disk.f_frsize >= 2 * RESERVE_BYTES &&
+           posix_fallocate(fd, 0, RESERVE_BYTES) == 0;
+}
+
 static void directory_reserve(Objects *objects, bool keep)
 {
     g_autofree char *path = g_strconcat(((Directory *)objects)->path, ".reserve", NULL);
-    auto_fd int fd = keep ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600) : -1;
-    if (fd < 0 || posix_fallocate(fd, 0, RESERVE_BYTES) != 0)
+    if (!keep || !fill_reserve(path))
         unlink(path);
 }
 

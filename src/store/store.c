@@ -90,12 +90,12 @@ static gboolean id_equal(const void *a, const void *b)
     return memcmp(a, b, sizeof(ChunkId)) == 0;
 }
 
-GHashTable *chunk_table_new(GDestroyNotify free_value)
+GHashTable *chunk_set_new(void)
 {
-    return g_hash_table_new_full(id_hash, id_equal, g_free, free_value);
+    return g_hash_table_new_full(id_hash, id_equal, g_free, NULL);
 }
 
-bool chunk_table_add(GHashTable *table, const ChunkId *id)
+bool chunk_set_add(GHashTable *set, const ChunkId *id)
 {
-    return !g_hash_table_contains(table, id) && g_hash_table_add(table, g_memdup2(id, sizeof *id));
+    return !g_hash_table_contains(set, id) && g_hash_table_add(set, g_memdup2(id, sizeof *id));
 }

@@ -44,7 +44,7 @@ StoreWriter *store_writer_new(Store *store, const Ctx *ctx, const Uuid *org, con
     writer->id = uuid_random();
     writer->org = *org;
     writer->naming_key = *naming_key;
-    writer->unrecorded = chunk_table_new(NULL);
+    writer->unrecorded = chunk_set_new();
     writer->plain = g_malloc(BATCH_BYTES);
     writer->sealed = g_malloc(BATCH_BYTES);
     pack_builder_init(&writer->pack, &writer->id);
@@ -164,7 +164,7 @@ static bool enqueue(StoreWriter *writer, const Ctx *ctx, const NewChunk *chunk, 
         return false;
 
     ChunkId id = chunk_id(&chunk->key);
-    if (!chunk_table_add(writer->unrecorded, &id))
+    if (!chunk_set_add(writer->unrecorded, &id))
         return true;
     writer->batch[writer->batch_count++] = (Pending){
         .key = chunk->key,
