@@ -6,11 +6,15 @@
 #
 # An input that finds one goes into the corpus with the fix.
 fuzz_targets = {
+  'chunk': wire_dep,
   'guest_frames': wire_dep,
   'http_body': http_dep,
   'http_head': http_dep,
   'json_body': native_api_dep,
+  'manifest': store_dep,
+  'region': store_dep,
   'sse': http_dep,
+  'tree_node': store_dep,
   'tar': core_dep,
   'url': http_dep,
   'websocket': http_dep,
