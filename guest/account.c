@@ -91,6 +91,6 @@ char **account_environment(const User *user, bool terminal, StringList overrides
     StringList layers[] = { { own, (uint32_t)(end - own) }, defaults.env, overrides };
     char **environment = environment_merge(layers, COUNT_OF(layers));
     if (!environment)
-        fail_errno(error, "cannot build the command's environment");
+        error_set_errno(error, "cannot build the command's environment");
     return environment;
 }

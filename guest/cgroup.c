@@ -37,7 +37,7 @@ static Cgroup *create(Error *error)
 {
     Cgroup *cgroup = malloc(sizeof *cgroup);
     if (!cgroup) {
-        fail_errno(error, "cannot make a cgroup for the command");
+        error_set_errno(error, "cannot make a cgroup for the command");
         return NULL;
     }
     *cgroup = (Cgroup){ .dir_fd = -1, .events_fd = -1 };
@@ -47,7 +47,7 @@ static Cgroup *create(Error *error)
     if (cgroup->dir_fd >= 0)
         cgroup->events_fd = openat(cgroup->dir_fd, "cgroup.events", O_RDONLY | O_CLOEXEC);
     if (cgroup->events_fd < 0 || !write_setting(cgroup->dir_fd, "pids.max", "%u", command_tasks)) {
-        fail_errno(error, "cannot make the cgroup " WORKLOAD "/%s", cgroup->name);
+        error_set_errno(error, "cannot make the cgroup " WORKLOAD "/%s", cgroup->name);
         destroy(cgroup);
         return NULL;
     }

@@ -30,7 +30,7 @@ static Process *find(const GuestId *id, Error *error)
 {
     Process *process = find_launched(id);
     if (!process)
-        fail(error, ENOENT, "there is no such process, or it ended too long ago");
+        error_set(error, ENOENT, "there is no such process, or it ended too long ago");
     return process;
 }
 

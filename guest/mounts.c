@@ -76,7 +76,7 @@ static const char *find_disk(bool read_only, Error *error)
         if (fd >= 0 && ioctl(fd, BLKROGET, &flag) == 0 && (flag != 0) == read_only)
             return disks[i];
     }
-    fail(error, ENODEV, "the machine has no %s virtio disk", read_only ? "read-only" : "writable");
+    error_set(error, ENODEV, "the machine has no %s virtio disk", read_only ? "read-only" : "writable");
     return NULL;
 }
 

@@ -143,7 +143,7 @@ int network_init(Error *error)
     auto_close int guest = open(OWN_NAMESPACE, O_RDONLY | O_CLOEXEC);
     auto_close int control = unshare(CLONE_NEWNET) < 0 ? -1 : open(OWN_NAMESPACE, O_RDONLY | O_CLOEXEC);
     if (guest < 0 || control < 0) {
-        fail_errno(error, "cannot make the control NIC's network namespace");
+        error_set_errno(error, "cannot make the control NIC's network namespace");
         return -1;
     }
 

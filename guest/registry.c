@@ -69,13 +69,13 @@ static void forget_old(void)
 Process *registry_add(const GuestSpawn *spawn, const char *user, const char *cwd, Error *error)
 {
     if (live_count >= limits.commands) {
-        fail(error, EAGAIN, "the sandbox is running %u commands; wait for one or kill one", live_count);
+        error_set(error, EAGAIN, "the sandbox is running %u commands; wait for one or kill one", live_count);
         return NULL;
     }
     size_t size = sizeof(Process) + strlen(user) + strlen(cwd) + strlen(spawn->tag) + 3 + spawn->argv.size;
     Process *process = malloc(size);
     if (!process) {
-        fail_errno(error, "cannot record the command");
+        error_set_errno(error, "cannot record the command");
         return NULL;
     }
     *process = (Process){ .record_bytes = size, .keeps_output = !(spawn->flags & GUEST_SPAWN_ONCE) };

@@ -10,17 +10,16 @@
 
 #define THREAD_STACK_BYTES (256 * KIB)
 
-bool fail(Error *error, int number, const char *format, ...)
+void error_set(Error *error, int number, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
     vsnprintf(error->message, sizeof error->message, format, args);
     va_end(args);
     error->number = number;
-    return false;
 }
 
-bool fail_errno(Error *error, const char *format, ...)
+void error_set_errno(Error *error, const char *format, ...)
 {
     int number = errno;
     char attempt[sizeof error->message - 128];
@@ -28,7 +27,7 @@ bool fail_errno(Error *error, const char *format, ...)
     va_start(args, format);
     vsnprintf(attempt, sizeof attempt, format, args);
     va_end(args);
-    return fail(error, number, "%s: %s", attempt, strerrordesc_np(number));
+    error_set(error, number, "%s: %s", attempt, strerrordesc_np(number));
 }
 
 void close_fd(int *fd)

@@ -19,9 +19,12 @@ typedef struct {
     char message[1024];
 } Error;
 
-/* Both return false. fail_errno() takes its number from errno, and appends what that means. */
-bool fail(Error *error, int number, const char *format, ...) __attribute__((format(printf, 3, 4)));
-bool fail_errno(Error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void error_set(Error *error, int number, const char *format, ...) __attribute__((format(printf, 3, 4)));
+/* Takes its number from errno, and appends what that means. */
+void error_set_errno(Error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* The same, with the value false. */
+#define fail(...) (error_set(__VA_ARGS__), false)
+#define fail_errno(...) (error_set_errno(__VA_ARGS__), false)
 
 /* Closes *fd if it is open and marks it closed. Keeps errno. */
 void close_fd(int *fd);
@@ -40,14 +43,16 @@ static inline void free_pointer(void *pointer)
 }
 #define auto_free __attribute__((cleanup(free_pointer)))
 
-static inline void unlock_held(pthread_mutex_t **mutex)
+typedef pthread_mutex_t *HeldMutex;
+
+static inline void unlock_held(HeldMutex *mutex)
 {
     pthread_mutex_unlock(*mutex);
 }
 
 /* Holds `mutex` to the end of the enclosing block. */
 #define hold(mutex)                                                                                          \
-    pthread_mutex_t *held __attribute__((cleanup(unlock_held), unused)) = (pthread_mutex_lock(mutex), mutex)
+    HeldMutex held __attribute__((cleanup(unlock_held), unused)) = (pthread_mutex_lock(mutex), mutex)
 
 int64_t monotonic_ms(void);
 int64_t wall_us(void);

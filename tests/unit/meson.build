@@ -2,6 +2,7 @@
 unit_tests = {
   'api_body': native_api_dep,
   'base': base_dep,
+  'guest': guest_logic_dep,
   'block_map': keeper_disk_dep,
   'catalog': catalog_dep,
   'config': core_dep,
