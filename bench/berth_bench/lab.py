@@ -35,21 +35,19 @@ class Lab:
     def __init__(self, build_dir: Path, directory: Path, sizes: Sizes) -> None:
         self.directory = directory
         self.sizes = sizes
-        self._berth, self._describe_guest, self._make_taps = (build_dir / name for name in PROGRAMS)
+        self._berth, describe_guest, make_taps = (build_dir / name for name in PROGRAMS)
+
+        initramfs = directory / "initramfs"
+        # A server's first boot is what settles whether KVM works here.
+        with self.server():
+            facts = json.loads(host.run(describe_guest, initramfs, env=environment()))
+        self.guest = Guest(initramfs, make_taps, directory / "baseline.log", **facts)
 
     def server(self, pool_size: int = 0, **settings: object) -> AbstractContextManager[Server]:
         """A new server process, whose pool has a fixed size. Each size has a data directory, so that its base
-        is booted only once."""
+        is booted only once, and only one server of a size can run at a time."""
         data_dir = self.directory / f"pool-{pool_size}"
         return serve(self._berth, data_dir, pool_size=pool_size, pool_max_size=pool_size, **settings)
-
-    @cached_property
-    def guest(self) -> Guest:
-        initramfs = self.directory / "initramfs"
-        # A server's first boot is what settles whether KVM works here.
-        with self.server():
-            facts = json.loads(host.run(self._describe_guest, initramfs, env=environment()))
-        return Guest(initramfs, self._make_taps, self.directory / "baseline.log", **facts)
 
     @cached_property
     def _frozen(self) -> Frozen:

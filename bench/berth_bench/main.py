@@ -18,6 +18,7 @@ from . import host
 from .host import BenchError
 from .lab import PROGRAMS, Lab, Sizes, say
 from .measures import GROUPS
+from .qemu import Guest
 from .report import Report
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -56,9 +57,7 @@ def choose_sizes(arguments: argparse.Namespace) -> Sizes:
     return Sizes(**{name: getattr(arguments, name) or size for name, size in defaults.items()})
 
 
-def describe_setup(lab: Lab) -> dict[str, str]:
-    load = os.getloadavg()[0]
-    guest = lab.guest
+def describe_setup(guest: Guest, load: float) -> dict[str, str]:
     cpus = Path("/proc/cpuinfo").read_text()
     model = re.search(r"^model name\s*: (.*)", cpus, re.MULTILINE)
     memory_gib = host.sizes_mib(Path("/proc/meminfo").read_text())["MemTotal"] / 1024
@@ -96,13 +95,14 @@ def measure(arguments: argparse.Namespace) -> Report:
     build_dir = arguments.build_dir.resolve()
     if not (build_dir / "build.ninja").exists():
         raise BenchError(f"{build_dir} holds no build; run scripts/quickstart first")
+    load = os.getloadavg()[0]
     say("building")
     host.run("ninja", "-C", build_dir, *PROGRAMS)
 
     with workspace() as directory:
         say("booting the guest, after making its template if need be")
         lab = Lab(build_dir, directory, choose_sizes(arguments))
-        report = Report(describe_setup(lab))
+        report = Report(describe_setup(lab.guest, load))
         for name in dict.fromkeys(arguments.groups or GROUPS):
             say(f"measuring {name}")
             GROUPS[name](lab, report)
