@@ -84,5 +84,6 @@ forget_host
 
 echo "step: writing the disks"
 make_disk modules out/modules.ext4 "$(($(du -sm --apparent-size modules | cut -f1) * 5 / 4 + 16))M" ""
-# resize_inode leaves room to grow it past 1 TiB while it is mounted.
-make_disk root out/base.ext4 16G ,has_journal,resize_inode -J size=16
+# No resize_inode: using it takes a larger transaction than this journal allows. The kernel grows the file
+# system without it.
+make_disk root out/base.ext4 16G ,has_journal -J size=16

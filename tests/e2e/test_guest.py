@@ -11,8 +11,8 @@ MIB = 1024 * 1024
 
 @pytest.fixture(scope="module")
 def small(server):
-    """The least memory that a sandbox can have. A new size costs a cold boot."""
-    with server.create(resources={"memory_mib": 128}) as made:
+    """The least memory, and a disk that is larger than the template's. A new size costs a cold boot."""
+    with server.create(resources={"memory_mib": 128, "disk_mib": 20 * 1024}) as made:
         yield made
 
 
@@ -108,6 +108,10 @@ def test_the_clock_is_set(new_sandbox):
 def test_a_mounted_file_can_be_uploaded(fresh_sandbox):
     fresh_sandbox.write("/etc/hosts", "192.0.2.7 db.example.com\n")
     assert fresh_sandbox.sh("getent hosts db.example.com").split()[0] == "192.0.2.7"
+
+
+def test_the_root_fills_a_larger_disk(small):
+    assert 19 * 1024 < int(small.sh("df --block-size=1M --output=size /").split()[1]) <= 20 * 1024
 
 
 def test_a_fork_bomb_leaves_room_for_the_next_command(small):
