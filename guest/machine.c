@@ -2,6 +2,7 @@
 
 #include "account.h"
 #include "identity.h"
+#include "outside.h"
 
 #include <fcntl.h>
 #include <linux/random.h>
@@ -62,6 +63,8 @@ bool call_start(Connection *connection, const Frame *frame, Error *error)
         return false;
     if (start.flags & GUEST_START_RESTORED)
         connections_drop_stale(connection);
+    if (start.flags & GUEST_START_DISCONNECT)
+        outside_connections_reset();
     return apply_start(&start, error) && connection_send_ok(connection, error);
 }
 

@@ -55,6 +55,8 @@ static bool boot(Error *error)
         !mounts_enter_root(error) || !modules_serve(error) || !identity_init(error) || !machine_init(error))
         return false;
     umask(022);
+    /* So that a restore which has connections to reset need not wait for this. */
+    modules_load("tcp_diag");
 
     int listener = network_init(error);
     if (listener < 0)

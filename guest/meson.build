@@ -1,5 +1,6 @@
 # These need no guest, so the unit tests build them too.
-guest_logic_sources = files('budget.c', 'environment.c', 'journal.c', 'passwd.c', 'paths.c', 'util.c')
+guest_logic_sources = files('budget.c', 'environment.c', 'journal.c', 'outside.c',
+  'passwd.c', 'paths.c', 'util.c')
 guest_logic_dep = declare_dependency(
   sources: [guest_logic_sources, wire_shared_sources],
   include_directories: [src_include, include_directories('..')],

@@ -6,6 +6,7 @@
 
 struct Latch {
     pthread_mutex_t lock;
+    pthread_cond_t changed;
     bool fired;
     GError *cause;
     int fd;
@@ -15,6 +16,7 @@ Latch *latch_new(void)
 {
     Latch *latch = g_atomic_rc_box_new0(Latch);
     pthread_mutex_init(&latch->lock, NULL);
+    pthread_cond_init(&latch->changed, NULL);
     latch->fd = -1;
     return latch;
 }
@@ -29,6 +31,7 @@ static void latch_clear(void *data)
     Latch *latch = data;
     fd_close(&latch->fd);
     g_clear_error(&latch->cause);
+    pthread_cond_destroy(&latch->changed);
     pthread_mutex_destroy(&latch->lock);
 }
 
@@ -44,6 +47,7 @@ void latch_fire(Latch *latch, const GError *cause)
         return;
     latch->fired = true;
     latch->cause = cause ? g_error_copy(cause) : NULL;
+    pthread_cond_broadcast(&latch->changed);
     if (latch->fd >= 0)
         eventfd_write(latch->fd, 1);
 }
@@ -58,6 +62,13 @@ const GError *latch_cause(Latch *latch)
 {
     hold_lock(&latch->lock);
     return latch->cause;
+}
+
+void latch_wait(Latch *latch)
+{
+    hold_lock(&latch->lock);
+    while (!latch->fired)
+        pthread_cond_wait(&latch->changed, &latch->lock);
 }
 
 int latch_fd(Latch *latch)

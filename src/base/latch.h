@@ -17,5 +17,7 @@ bool latch_fired(Latch *latch);
 /* What it was fired with, or NULL. Lives as long as the latch. */
 const GError *latch_cause(Latch *latch);
 
+/* For a latch that is sure to fire, and past which there is no going before it has. */
+void latch_wait(Latch *latch);
 /* Readable once the latch has fired; the latch owns it. -1, with errno, if none could be had. */
 int latch_fd(Latch *latch);

@@ -1,9 +1,25 @@
 base_deps = [glib, jansson, libcrypto, threads]
+base_sources = files(
+  'bell.c',
+  'clock.c',
+  'crypto.c',
+  'ctx.c',
+  'error.c',
+  'fs.c',
+  'gate.c',
+  'io.c',
+  'latch.c',
+  'lines.c',
+  'log.c',
+  'parallel.c',
+  'spawn.c',
+  'text.c',
+  'thread.c',
+  'uuid.c',
+  'watcher.c',
+)
 base_dep = declare_dependency(
-  link_with: static_library('base',
-    'bell.c', 'clock.c', 'crypto.c', 'ctx.c', 'error.c', 'fs.c', 'gate.c', 'io.c', 'latch.c', 'lines.c', 'log.c', 'spawn.c', 'text.c',
-    'parallel.c', 'thread.c', 'uuid.c',
-    include_directories: src_include, dependencies: base_deps),
+  link_with: static_library('base', base_sources, include_directories: src_include, dependencies: base_deps),
   include_directories: src_include,
   dependencies: base_deps)
 

@@ -74,7 +74,8 @@ typedef struct {
     /* Keys of manifests, sealed; or NULL. Its machine started from `origin` and still reads its disk from
      * there. `head` is what it would be woken from, and what its next snapshot builds on. */
     GBytes *origin, *head;
-    Uuid head_snapshot; /* which may have been deleted since; nil while `head` is a base */
+    Uuid head_snapshot;   /* which may have been deleted since; nil while `head` is a base */
+    bool head_is_current; /* its guest has been paused since `head` was taken; not stored */
 } SandboxRow;
 
 SandboxRow *sandbox_row_copy(const SandboxRow *row);

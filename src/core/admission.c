@@ -5,11 +5,12 @@
 
 #include <inttypes.h>
 
-/* Whatever the sums say, a new VMM needs real memory, and so do the sandboxes that are running. */
-#define AVAILABLE_MIN_MIB 256
+#define RESERVE_MIN_MIB 128
+#define RESERVE_MAX_MIB 8192
 
 struct Admission {
     uint64_t host_mib, limit_mib;
+    _Atomic bool under_pressure;
     pthread_mutex_t lock;
     uint64_t committed_mib;
 };
@@ -31,12 +32,9 @@ void admission_free(Admission *admission)
 
 static bool take(Admission *admission, uint64_t memory_mib, bool only_check, GError **error)
 {
-    uint64_t available_mib = host_memory().available_mib;
-    if (available_mib < AVAILABLE_MIN_MIB)
+    if (admission->under_pressure)
         return fail(error, BERTH_ERROR_CAPACITY,
-                    "the host has only %" PRIu64
-                    " MiB of memory available; delete a sandbox or try again later",
-                    available_mib);
+                    "the host is short of memory, and is suspending sandboxes; try again shortly");
 
     hold_lock(&admission->lock);
     if (admission->committed_mib + memory_mib > admission->limit_mib)
@@ -60,9 +58,27 @@ bool admission_reserve(Admission *admission, uint32_t memory_mib, GError **error
     return take(admission, memory_mib, false, error);
 }
 
-bool admission_has_room(Admission *admission, uint64_t memory_mib)
+bool admission_check(Admission *admission, uint64_t memory_mib, GError **error)
 {
-    return take(admission, memory_mib, true, NULL);
+    return take(admission, memory_mib, true, error);
+}
+
+AdmissionSums admission_sums(Admission *admission)
+{
+    hold_lock(&admission->lock);
+    return (AdmissionSums){ admission->host_mib,
+                            CLAMP(admission->host_mib / 10, RESERVE_MIN_MIB, RESERVE_MAX_MIB),
+                            admission->committed_mib };
+}
+
+void admission_set_pressure(Admission *admission, bool under_pressure)
+{
+    admission->under_pressure = under_pressure;
+}
+
+bool admission_under_pressure(const Admission *admission)
+{
+    return admission->under_pressure;
 }
 
 void admission_assume(Admission *admission, uint32_t memory_mib)

@@ -16,5 +16,16 @@ bool admission_reserve(Admission *admission, uint32_t memory_mib, GError **error
 /* For a sandbox that is already running. */
 void admission_assume(Admission *admission, uint32_t memory_mib);
 void admission_release(Admission *admission, uint32_t memory_mib);
-/* Whether this much more would be admitted now. */
-bool admission_has_room(Admission *admission, uint64_t memory_mib);
+/* Fails with CAPACITY unless this much more would be admitted now. */
+bool admission_check(Admission *admission, uint64_t memory_mib, GError **error);
+
+typedef struct {
+    uint64_t host_mib;
+    uint64_t reserve_mib; /* of that, to be left for the host itself */
+    uint64_t committed_mib;
+} AdmissionSums;
+
+AdmissionSums admission_sums(Admission *admission);
+/* Under pressure (pressure.h) nothing is admitted. */
+void admission_set_pressure(Admission *admission, bool under_pressure);
+bool admission_under_pressure(const Admission *admission);

@@ -1,10 +1,13 @@
 #include "core/adopt.h"
 
 #include "core/admission.h"
+#include "core/feed.h"
 #include "core/housekeeping.h"
 #include "core/internal.h"
-#include "core/operation.h"
-#include "core/placement.h"
+#include "core/power.h"
+#include "core/recovery.h"
+#include "core/rolling.h"
+#include "core/roots.h"
 
 /* Ends the operations that were under way, and removes the rows of sandboxes that were coming or going. */
 static bool settle_operations(Core *core, Txn *txn, GError **error)
@@ -13,13 +16,13 @@ static bool settle_operations(Core *core, Txn *txn, GError **error)
     if (!rows)
         return false;
     g_autoptr(GError) interrupted = NULL;
-    fail(&interrupted, BERTH_ERROR_UNAVAILABLE,
-         "the server stopped before this was done, and it has been undone");
+    fail(&interrupted, BERTH_ERROR_UNAVAILABLE, "the server stopped before this was done");
     for (guint i = 0; i < rows->len; i++) {
         OperationRow *row = rows->pdata[i];
         operation_row_end(row, row->kind == OPERATION_DELETE ? NULL : interrupted, "deleted");
         if (!operation_row_put(txn, row, error) ||
-            (row->kind != OPERATION_UPDATE && !sandbox_row_delete(txn, &row->sandbox, error)))
+            ((row->kind == OPERATION_CREATE || row->kind == OPERATION_DELETE) &&
+             !sandbox_row_delete(txn, &row->sandbox, error)))
             return false;
     }
     return true;
@@ -35,56 +38,77 @@ static Machine *take_machine(GPtrArray *machines, const SandboxRow *row)
     return NULL;
 }
 
-static bool adopt_sandbox(Core *core, Txn *txn, SandboxRow *row, GPtrArray *machines, GError **error)
+static bool reconnect_feed(Core *core, const Ctx *ctx, Machine *machine, const SandboxRow *row,
+                           GError **error)
 {
-    if (row->state == SANDBOX_DELETING)
-        return sandbox_row_delete(txn, &row->id, error);
+    g_autoptr(Manifest) origin = root_load(core, ctx, &row->org, row->origin, error);
+    Channel *channel = origin ? machine_open_feed(machine, ctx, error) : NULL;
+    if (!channel)
+        return false;
+    StoredDisks disks = stored_disks_of(origin);
+    return feed_serve(core, channel, &disks, error);
+}
 
+/* The last server may have died between pausing a guest and recording that, or the other way round. */
+static bool rejoin_work(Operation *operation, const Ctx *ctx, void *machine, GError **error)
+{
+    const SandboxRow *row = operation->draft;
+    rolling_restart(operation->core, operation->sandbox, row->snapshot_interval_ms);
+    return reconnect_feed(operation->core, ctx, machine, row, error) &&
+           (row->state == SANDBOX_RUNNING ? power_resume(machine, ctx, error)
+                                          : machine_set_running(machine, ctx, false, error));
+}
+
+static void adopt_sandbox(Core *core, SandboxRow *row, GPtrArray *machines)
+{
     /* Use is saved only now and then, and a sandbox must not be taken for idle early. */
     int64_t now_us = clock_wall_us();
     row->active_us = MIN(now_us, row->active_us + ACTIVITY_SAVE_INTERVAL_MS * US_PER_MS);
     g_autoptr(Sandbox) sandbox = sandboxes_add(core->sandboxes, row);
-    if (row->state == SANDBOX_FAILED)
-        return true;
+    if (row->state != SANDBOX_RUNNING && row->state != SANDBOX_PAUSED)
+        return;
 
-    /* The watcher may see this machine end at any moment, and then waits for this turn. */
-    g_auto(Turn) turn = turn_take(sandbox);
+    admission_assume(core->admission, row->resources.memory_mib);
+    sandbox_notes(sandbox)->reserved_mib = row->resources.memory_mib;
     g_autoptr(Machine) machine = take_machine(machines, row);
-    if (machine) {
-        admission_assume(core->admission, row->resources.memory_mib);
-        sandbox_set_machine(sandbox, machine);
+    if (!machine) {
+        recovery_machine_missing(core, sandbox);
+        return;
     }
-    const GError *ending = machine ? latch_cause(machine_ended(machine)) : NULL;
-    if (machine && !ending)
-        return true;
-
-    placement_fail(core, sandbox, row,
-                   ending ? ending->message
-                          : "the keeper died, or the host restarted, while no server was running");
-    log_warning("%s failed: %s", id_format(ID_SANDBOX, &row->id).text, row->failure);
-    sandbox_set_row(sandbox, row);
-    return sandbox_row_update(txn, row, error);
+    sandbox_set_machine(sandbox, machine);
+    /* Had it ended before it was ours, nobody would have known whose it was. */
+    if (latch_fired(machine_ended(machine)))
+        chore_start(core, sandbox, recovery_plan(machine));
+    else
+        chore_start(core, sandbox,
+                    (OperationPlan){ OPERATION_WAKE, rejoin_work, machine_ref(machine),
+                                     (GDestroyNotify)machine_unref, "adoption" });
 }
 
-static bool adopt_sandboxes(Core *core, GPtrArray *machines, GError **error)
+static GPtrArray *settle_rows(Core *core, GError **error)
 {
     g_autoptr(Txn) txn = txn_begin(core->catalog, &core->ctx, TXN_WRITE, error);
     g_autoptr(GPtrArray) rows =
         txn && settle_operations(core, txn, error) ? sandbox_rows_on_node(txn, core->node, error) : NULL;
+    for (guint i = rows ? rows->len : 0; i-- > 0;) {
+        const SandboxRow *row = rows->pdata[i];
+        if (row->state != SANDBOX_CREATING && row->state != SANDBOX_DELETING)
+            continue;
+        if (!sandbox_row_delete(txn, &row->id, error))
+            return NULL;
+        g_ptr_array_remove_index_fast(rows, i);
+    }
+    return rows && txn_commit(txn, error) ? g_steal_pointer(&rows) : NULL;
+}
+
+bool adopt_all(Core *core, GPtrArray *machines, GError **error)
+{
+    guint found = machines->len;
+    g_autoptr(GPtrArray) rows = settle_rows(core, error);
     if (!rows)
         return false;
     for (guint i = 0; i < rows->len; i++)
-        if (!adopt_sandbox(core, txn, rows->pdata[i], machines, error))
-            return false;
-    return txn_commit(txn, error);
-}
-
-bool adopt_all(Core *core, GError **error)
-{
-    g_autoptr(GPtrArray) machines = machines_adopt(core->machines, &core->ctx, error);
-    guint found = machines ? machines->len : 0;
-    if (!machines || !adopt_sandboxes(core, machines, error))
-        return false;
+        adopt_sandbox(core, rows->pdata[i], machines);
     for (guint i = 0; i < machines->len; i++)
         machine_stop(machines->pdata[i], "it belongs to no sandbox");
     if (found > 0)

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "core/internal.h"
 #include "core/pool.h"
-#include "core/sandbox.h"
+#include "core/power.h"
 
 #include <errno.h>
 
@@ -31,7 +31,7 @@ AgentCall *agent_call_open_quietly(Core *core, const Ctx *ctx, const Caller *cal
                                    GError **error)
 {
     g_autoptr(Sandbox) sandbox = sandboxes_find(core->sandboxes, &caller->org, id, error);
-    g_autoptr(Machine) machine = sandbox ? sandbox_running_machine(sandbox, error) : NULL;
+    g_autoptr(Machine) machine = sandbox ? sandbox_running_machine(sandbox, NULL, error) : NULL;
     return machine ? agent_call_open_machine(machine, ctx, error) : NULL;
 }
 
@@ -42,7 +42,7 @@ AgentCall *agent_call_open(Core *core, const Ctx *ctx, const Caller *caller, con
         return NULL;
     pools_note_request(core->pools);
     sandbox_begin_use(sandbox);
-    g_autoptr(Machine) machine = sandbox_running_machine(sandbox, error);
+    g_autoptr(Machine) machine = power_machine_for_use(core, ctx, sandbox, error);
     AgentCall *call = machine ? agent_call_open_machine(machine, ctx, error) : NULL;
     if (call)
         call->in_use = g_steal_pointer(&sandbox);

@@ -2,27 +2,26 @@
  * and share its memory until they write to it. */
 #pragma once
 
-#include "core/machine.h"
-#include "core/templates.h"
+#include "base/progress.h"
+#include "core/memory_image.h"
+#include "core/start.h"
 
 /* Immutable. */
 typedef struct {
     Template *template;
     VmmHost *host;
-    Resources resources;
-    int memory_fd; /* sealed */
-    int state_fd, disk_changes_fd;
+    Digest key; /* of its row */
+    Key root;
+    Manifest *manifest;
+    MemoryImage *image; /* held so that it stays loaded */
 } Base;
 
-/* Loads it from the data directory, or boots it and keeps it there. */
-Base *base_open(Core *core, const Ctx *ctx, Template *template, const VmmHost *host, Resources resources,
+/* Loads it from the store, or boots it and keeps it there. `model` is NULL, or a base of the same template at
+ * another size, whose files need not be stored again. */
+Base *base_open(Core *core, Template *template, const VmmHost *host, Resources resources, const Base *model,
                 const Progress *progress, GError **error);
 Base *base_ref(Base *base);
 void base_unref(Base *base);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Base, base_unref)
 
-/* A running machine that still has the base's identity: see prime_identity(). */
 Machine *base_start_machine(Core *core, const Ctx *ctx, const Base *base, GError **error);
-
-/* Removes what a killed server left half written, and all but the most recently used. For start-up. */
-void bases_tidy(Core *core);

@@ -1,14 +1,16 @@
 #include "core/bases.h"
 
 #include "base/cleanup.h"
+#include "catalog/bases.h"
 #include "core/host.h"
 #include "core/internal.h"
 #include "core/job.h"
 #include "core/pool.h"
-
-#include <string.h>
+#include "core/roots.h"
 
 #define OTHER_SIZES_MAX 16
+#define STORED_MAX 32
+#define STORED_LIFETIME_US (7 * MS_PER_DAY * US_PER_MS)
 #define UNUSED_LIFETIME_US (15 * MS_PER_MINUTE * US_PER_MS)
 #define RETRY_INTERVAL_US (5 * MS_PER_MINUTE * US_PER_MS)
 
@@ -38,7 +40,7 @@ static Base *open_default_on(Core *core, Template *template, const VmmHost *host
 {
     TemplateChoice choice;
     template_choose(NULL, &choice, NULL);
-    return base_open(core, &core->ctx, template, host, choice.defaults, progress, error);
+    return base_open(core, template, host, choice.defaults, NULL, progress, error);
 }
 
 /* KVM is blamed only if the same guest then boots without it. */
@@ -94,7 +96,7 @@ static void *prepare_default(Core *core, void *input, const Progress *progress, 
 static void *open_resized(Core *core, void *input, const Progress *progress, GError **error)
 {
     const Resize *resize = input;
-    return base_open(core, &core->ctx, resize->model->template, resize->model->host, resize->resources,
+    return base_open(core, resize->model->template, resize->model->host, resize->resources, resize->model,
                      progress, error);
 }
 
@@ -132,7 +134,6 @@ Bases *bases_new(Core *core, VmmHost *host)
 {
     Bases *bases = g_new(Bases, 1);
     *bases = (Bases){ .core = core, .host = host, .lock = PTHREAD_MUTEX_INITIALIZER };
-    bases_tidy(core);
     job_unref(default_job(bases, 0));
     return bases;
 }
@@ -143,11 +144,6 @@ void bases_free(Bases *bases)
     job_unref(bases->default_job);
     vmm_host_free(bases->host);
     g_free(bases);
-}
-
-static bool same_size(const Resources *a, const Resources *b)
-{
-    return memcmp(a, b, sizeof *a) == 0;
 }
 
 /* With the lock held. Drops the least recently used of those that are not being opened. */
@@ -171,7 +167,7 @@ static Entry *take_entry(Bases *bases, const Resources *resources)
 {
     for (GList *link = bases->others.head; link; link = link->next) {
         Entry *entry = link->data;
-        if (same_size(&entry->resources, resources)) {
+        if (resources_equal(entry->resources, *resources)) {
             g_queue_delete_link(&bases->others, link);
             return entry;
         }
@@ -203,7 +199,7 @@ Base *bases_get(Bases *bases, const Ctx *ctx, Resources resources, GError **erro
 {
     g_autoptr(Job) first = default_job(bases, 0);
     Base *base = job_wait(first, ctx, error);
-    if (!base || same_size(&base->resources, &resources))
+    if (!base || resources_equal(base->manifest->resources, resources))
         return base ? base_ref(base) : NULL;
 
     g_autoptr(Job) second = resized_job(bases, base, resources, error);
@@ -233,11 +229,58 @@ char *bases_progress(Bases *bases)
     return NULL;
 }
 
-void bases_maintain(Bases *bases)
+VmmHost *bases_host(Bases *bases, const Ctx *ctx, GError **error)
 {
-    job_unref(default_job(bases, RETRY_INTERVAL_US));
+    if (!bases->host->unproven)
+        return vmm_host_copy(bases->host);
+    g_autoptr(Job) job = default_job(bases, 0);
+    const Base *base = job_wait(job, ctx, error);
+    return base ? vmm_host_copy(base->host) : NULL;
+}
+
+bool bases_check_root(Bases *bases, const Ctx *ctx, const Uuid *org, GBytes *root, GError **error)
+{
+    Ctx at_once = ctx_with_timeout(ctx, 0);
+    g_autoptr(VmmHost) host = bases_host(bases, &at_once, NULL);
+    g_autoptr(Manifest) manifest = root_load(bases->core, ctx, org, root, error);
+    return manifest && (!host || start_check(manifest, host, error));
+}
+
+static void add_key(Job *job, GArray *keys)
+{
+    const Base *base = job_has_ended(job) ? job_wait(job, ctx_background(), NULL) : NULL;
+    if (base)
+        g_array_append_val(keys, base->key);
+}
+
+/* Returns the keys of those that stay, and says whether that is all of them or some are still being opened.
+ */
+static GArray *unload_unused(Bases *bases, bool *complete)
+{
     hold_lock(&bases->lock);
     for (Entry *oldest; (oldest = g_queue_peek_tail(&bases->others)) && job_has_ended(oldest->job) &&
                         clock_monotonic_us() - oldest->used_us > UNUSED_LIFETIME_US;)
         entry_free(g_queue_pop_tail(&bases->others));
+
+    GArray *keys = g_array_new(FALSE, FALSE, sizeof(Digest));
+    add_key(bases->default_job, keys);
+    for (GList *link = bases->others.head; link; link = link->next)
+        add_key(((Entry *)link->data)->job, keys);
+    *complete = keys->len == bases->others.length + 1;
+    return keys;
+}
+
+/* A loaded base's row is all that keeps its chunks until a sandbox names them, so those are never pruned. */
+bool bases_maintain(Bases *bases, GError **error)
+{
+    g_autoptr(Job) job = default_job(bases, RETRY_INTERVAL_US);
+    g_autoptr(Txn) txn = txn_begin(bases->core->catalog, &bases->core->ctx, TXN_WRITE, error);
+    bool complete;
+    g_autoptr(GArray) loaded = unload_unused(bases, &complete);
+    for (guint i = 0; txn && i < loaded->len; i++)
+        if (!base_row_touch(txn, &g_array_index(loaded, Digest, i), error))
+            return false;
+    return txn &&
+           (!complete || base_rows_prune(txn, clock_wall_us() - STORED_LIFETIME_US, STORED_MAX, error)) &&
+           txn_commit(txn, error);
 }

@@ -16,5 +16,11 @@ Base *bases_get(Bases *bases, const Ctx *ctx, Resources resources, GError **erro
 Base *bases_peek_default(Bases *bases, GError **error);
 /* What a create that waits is most likely waiting for, or NULL. */
 char *bases_progress(Bases *bases);
-/* Lets go of those that have not been asked for lately, and prepares the default again if that failed. */
-void bases_maintain(Bases *bases);
+/* The VMM, in the mode in which guests run here. Waits if the first boot has yet to show which that is. */
+VmmHost *bases_host(Bases *bases, const Ctx *ctx, GError **error);
+/* start_check() on a root's manifest. It passes while the mode is not yet known. */
+bool bases_check_root(Bases *bases, const Ctx *ctx, const Uuid *org, GBytes *root, GError **error);
+
+/* Lets go of those that have not been asked for lately, in memory and in the store, and prepares the default
+ * again if that failed. */
+bool bases_maintain(Bases *bases, GError **error);

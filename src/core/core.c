@@ -10,8 +10,10 @@
 #include "core/idempotency.h"
 #include "core/internal.h"
 #include "core/orgs.h"
-#include "core/placement.h"
 #include "core/pool.h"
+#include "core/pressure.h"
+#include "core/recovery.h"
+#include "core/storage.h"
 
 /* One machine keeps this name even if its host name changes, so that it still finds its own rows. */
 #define LOCAL_NODE "local"
@@ -50,19 +52,37 @@ static bool open_data(Core *core, GError **error)
            (core->org_keys = orgs_open(core, error));
 }
 
-/* In this order: each part starts threads that may use those before it. */
+static bool open_store(Core *core, GError **error)
+{
+    g_autofree char *path = data_path(core, "store");
+    Objects *objects = objects_open_directory(path, error);
+    core->run_dir = data_path(core, "run");
+    return objects && (core->store = store_open(core->catalog, objects, core->node, error)) &&
+           fs_make_dirs(core->run_dir, error) && (core->run_dir_fd = fs_open_read(core->run_dir, error)) >= 0;
+}
+
+static bool make_parts(Core *core, GError **error)
+{
+    core->admission = admission_new(core->config);
+    core->sandboxes = sandboxes_new();
+    core->memory_images = memory_images_new();
+    unsigned places = MAX(4, 2 * g_get_num_processors());
+    return gate_init(&core->starts, places, error) && gate_init(&core->captures, places, error) &&
+           (core->watcher = watcher_new(core->workers, &core->ctx, error)) &&
+           (core->pools = pools_new(core, error)) && (core->housekeeping = housekeeping_new(core, error));
+}
+
+/* The keepers that are there are listed before anything starts a new one. */
 static bool start_work(Core *core, GError **error)
 {
     Ctx bounded = ctx_with_timeout(&core->ctx, FIND_VMM_TIMEOUT_MS);
     g_autoptr(VmmHost) host = host_choose_vmm(core->config, &bounded, error);
-    core->admission = admission_new(core->config);
-    core->sandboxes = sandboxes_new();
-    if (!host || !(core->pools = pools_new(core, error)) ||
-        !(core->machines = machines_new(core, placement_machine_ended, error)) || !adopt_all(core, error))
+    g_autoptr(GPtrArray) machines = host ? machines_adopt(core, error) : NULL;
+    if (!machines)
         return false;
     core->bases = bases_new(core, g_steal_pointer(&host));
-    core->housekeeping = housekeeping_new(core, error);
-    return core->housekeeping != NULL;
+    return adopt_all(core, machines, error) && housekeeping_start(core->housekeeping, error) &&
+           pressure_start(core, error) && storage_start_collector(core, error);
 }
 
 Core *core_open(const Config *config, GError **error)
@@ -70,11 +90,16 @@ Core *core_open(const Config *config, GError **error)
     g_autoptr(Core) core = g_new(Core, 1);
     *core = (Core){ .config = config,
                     .lock_fd = -1,
+                    .run_dir_fd = -1,
+                    .starts.fd = -1,
+                    .captures.fd = -1,
+                    .machine_ended = recovery_machine_ended,
                     .node = LOCAL_NODE,
                     .workers = thread_group_new(),
                     .closing = latch_new() };
     core->ctx = ctx_with_cancel(ctx_background(), core->closing);
-    return lock_data_dir(core, error) && open_data(core, error) && start_work(core, error)
+    return lock_data_dir(core, error) && open_data(core, error) && open_store(core, error) &&
+                   make_parts(core, error) && start_work(core, error)
                ? g_steal_pointer(&core)
                : NULL;
 }
@@ -90,7 +115,13 @@ void core_close(Core *core)
     g_clear_pointer(&core->pools, pools_free);
     g_clear_pointer(&core->bases, bases_free);
     g_clear_pointer(&core->sandboxes, sandboxes_free);
-    g_clear_pointer(&core->machines, machines_free);
+    g_clear_pointer(&core->watcher, watcher_free);
+    g_clear_pointer(&core->memory_images, memory_images_free);
+    gate_clear(&core->starts);
+    gate_clear(&core->captures);
+    fd_close(&core->run_dir_fd);
+    g_free(core->run_dir);
+    g_clear_pointer(&core->store, store_close);
     g_clear_pointer(&core->admission, admission_free);
     g_clear_pointer(&core->idempotency, idempotency_free);
     g_clear_pointer(&core->org_keys, orgs_close);

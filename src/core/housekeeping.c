@@ -6,7 +6,8 @@
 #include "core/idempotency.h"
 #include "core/internal.h"
 #include "core/lifecycle.h"
-#include "core/sandbox.h"
+#include "core/power.h"
+#include "core/rolling.h"
 
 #define SWEEP_INTERVAL_US (60 * US_PER_SECOND)
 #define WAIT_MIN_MS 50
@@ -17,12 +18,13 @@ struct Housekeeping {
     Bell bell;
 };
 
-static void delete_idle(Core *core, Sandbox *sandbox)
+static void delete_unused(Core *core, Sandbox *sandbox, const Idleness *idle)
 {
+    if (!sandbox_doom_if_unused(sandbox, idle->active_us))
+        return;
     g_autoptr(SandboxRow) row = sandbox_row(sandbox);
-    log_info("%s has been idle for %s", id_format(ID_SANDBOX, &row->id).text,
-             duration_format(row->idle_timeout_ms).text);
-    /* Long enough to be accepted. It need not be waited for. */
+    log_info("%s has been unused for too long", id_format(ID_SANDBOX, &row->id).text);
+    /* Long enough to be accepted, or else it is tried again. It need not be waited for. */
     Ctx brief = ctx_with_timeout(&core->ctx, WAIT_MIN_MS);
     g_autoptr(GError) error = NULL;
     g_autoptr(OperationRow) operation =
@@ -31,21 +33,46 @@ static void delete_idle(Core *core, Sandbox *sandbox)
         log_warning("cannot delete %s yet: %s", id_format(ID_SANDBOX, &row->id).text, error->message);
 }
 
-/* Returns how long it can be before another could time out. */
-static int64_t act_on_idle(Core *core, GPtrArray *sandboxes)
+static int64_t left_ms(int64_t since_us, int64_t limit_ms)
+{
+    return limit_ms ? limit_ms - (clock_wall_us() - since_us) / US_PER_MS : INT64_MAX;
+}
+
+/* Returns how long it can be left alone. One that a call has stopped is kept for review, and is never deleted
+ * for being idle. */
+static int64_t act_on_idle(Core *core, Sandbox *sandbox)
+{
+    Idleness idle = sandbox_idleness(sandbox);
+    int64_t idle_ms = left_ms(idle.active_us, idle.timeout_ms);
+    int64_t delete_ms = idle.action == IDLE_DELETE && !idle.held ? idle_ms : INT64_MAX;
+    if (idle.state == SANDBOX_SUSPENDED) {
+        int64_t lifetime_ms =
+            left_ms(MAX(idle.active_us, idle.updated_us), core->config->snapshots.suspended_lifetime_ms);
+        delete_ms = MIN(delete_ms, lifetime_ms);
+    }
+    if (delete_ms <= 0) {
+        delete_unused(core, sandbox, &idle);
+        return INT64_MAX;
+    }
+    if (idle.state != SANDBOX_RUNNING && idle.state != SANDBOX_PAUSED)
+        return delete_ms;
+    if (idle_ms > 0 || sandbox_queue_length(sandbox) > 0)
+        return idle_ms;
+    if (clock_monotonic_us() >= sandbox_notes(sandbox)->suspend_retry_us)
+        power_suspend_idle(core, sandbox, idle.active_us);
+    return MAX(idle.timeout_ms, WAIT_MIN_MS);
+}
+
+/* Returns how long it will be before anything else is due. */
+static int64_t act_on_due(Core *core, GPtrArray *sandboxes)
 {
     int64_t wait_ms = ACTIVITY_SAVE_INTERVAL_MS;
     for (guint i = 0; i < sandboxes->len; i++) {
-        Idleness idle = sandbox_idleness(sandboxes->pdata[i]);
-        if (idle.timeout_ms == 0 || idle.action != IDLE_DELETE)
-            continue;
-        int64_t left_ms = idle.timeout_ms - (clock_wall_us() - idle.active_us) / US_PER_MS;
-        if (left_ms <= 0 && sandbox_doom_if_unused(sandboxes->pdata[i], idle.active_us))
-            delete_idle(core, sandboxes->pdata[i]);
-        else
-            wait_ms = MIN(wait_ms, left_ms);
+        int64_t its_ms = act_on_idle(core, sandboxes->pdata[i]);
+        wait_ms = MIN(wait_ms, MAX(its_ms, WAIT_MIN_MS));
     }
-    return MAX(wait_ms, WAIT_MIN_MS);
+    int64_t rolling_ms = rolling_start_due(core, sandboxes);
+    return MIN(wait_ms, rolling_ms);
 }
 
 static bool save_activity(Core *core, GPtrArray *sandboxes, GError **error)
@@ -77,9 +104,8 @@ static bool expire_operations(Core *core, GError **error)
 
 static bool sweep(Core *core, GError **error)
 {
-    bases_maintain(core->bases);
-    return expire_operations(core, error) && idempotency_expire(core, &core->ctx, error) &&
-           command_sessions_expire(core, &core->ctx, error);
+    return bases_maintain(core->bases, error) && expire_operations(core, error) &&
+           idempotency_expire(core, &core->ctx, error) && command_sessions_expire(core, &core->ctx, error);
 }
 
 static void housekeeping_main(void *data)
@@ -89,7 +115,7 @@ static void housekeeping_main(void *data)
     int64_t sweep_us = clock_monotonic_us() + SWEEP_INTERVAL_US, wait_ms;
     do {
         g_autoptr(GPtrArray) sandboxes = sandboxes_all(core->sandboxes);
-        wait_ms = act_on_idle(core, sandboxes);
+        wait_ms = act_on_due(core, sandboxes);
         bool sweep_due = clock_monotonic_us() >= sweep_us;
         if (sweep_due)
             sweep_us = clock_monotonic_us() + SWEEP_INTERVAL_US;
@@ -104,11 +130,15 @@ Housekeeping *housekeeping_new(Core *core, GError **error)
 {
     Housekeeping *housekeeping = g_new(Housekeeping, 1);
     housekeeping->core = core;
-    if (bell_init(&housekeeping->bell, error) &&
-        thread_start(core->workers, "housekeeping", housekeeping_main, housekeeping, error))
+    if (bell_init(&housekeeping->bell, error))
         return housekeeping;
     housekeeping_free(housekeeping);
     return NULL;
+}
+
+bool housekeeping_start(Housekeeping *housekeeping, GError **error)
+{
+    return thread_start(housekeeping->core->workers, "housekeeping", housekeeping_main, housekeeping, error);
 }
 
 void housekeeping_free(Housekeeping *housekeeping)
@@ -117,8 +147,8 @@ void housekeeping_free(Housekeeping *housekeeping)
     g_free(housekeeping);
 }
 
-void housekeeping_note_timeout(Housekeeping *housekeeping, int64_t timeout_ms)
+void housekeeping_look_within(Housekeeping *housekeeping, int64_t delay_ms)
 {
-    if (timeout_ms > 0 && timeout_ms <= ACTIVITY_SAVE_INTERVAL_MS)
+    if (delay_ms <= ACTIVITY_SAVE_INTERVAL_MS)
         bell_ring(&housekeeping->bell);
 }

@@ -1,4 +1,5 @@
-/* The one thread that acts on the passing of time: idle timeouts, and the expiry of old rows. */
+/* The one thread that acts on the passing of time: idle timeouts, rolling snapshots, and the expiry of old
+ * rows. */
 #pragma once
 
 #include "core/core.h"
@@ -10,8 +11,10 @@
 typedef struct Housekeeping Housekeeping;
 
 Housekeeping *housekeeping_new(Core *core, GError **error);
+/* Once the rest of the core is there. */
+bool housekeeping_start(Housekeeping *housekeeping, GError **error);
 /* After the core's workers have ended. */
 void housekeeping_free(Housekeeping *housekeeping);
 
-/* A sandbox has been given this idle timeout, which may run out before the thread next looks. */
-void housekeeping_note_timeout(Housekeeping *housekeeping, int64_t timeout_ms);
+/* Something will fall due after this long, which may be before the thread would next look. */
+void housekeeping_look_within(Housekeeping *housekeeping, int64_t delay_ms);

@@ -1,28 +1,40 @@
 /* The parts of a Core, for the files of src/core alone. All are set by core_open() and never change. */
 #pragma once
 
-#include "base/thread.h"
-#include "catalog/catalog.h"
+#include "base/gate.h"
+#include "base/watcher.h"
 #include "core/core.h"
 #include "store/keyring.h"
+#include "store/store.h"
+
+struct Machine;
 
 struct Core {
     const Config *config;
     int lock_fd;
     Catalog *catalog;
+    Store *store;
     Keyring *keyring;
     struct OrgKeys *org_keys;
     struct Idempotency *idempotency;
     const char *node;
+
+    char *run_dir; /* holds the keepers' sockets */
+    int run_dir_fd;
     struct Admission *admission;
     struct Sandboxes *sandboxes;
-    struct Machines *machines;
+    struct MemoryImages *memory_images;
     struct Bases *bases;
     struct Pools *pools;
     struct Housekeeping *housekeeping;
+    /* More at once than these let through would only slow each other down, and take more memory. */
+    Gate starts, captures;
 
     /* Background work runs in `workers` under `ctx`, which ends when the core closes. */
     ThreadGroup *workers;
+    Watcher *watcher;
     Latch *closing;
     Ctx ctx;
+    /* Called for a machine that has ended without being told to. */
+    void (*machine_ended)(Core *core, struct Machine *machine);
 };

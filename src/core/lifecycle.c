@@ -1,102 +1,52 @@
 #include "core/lifecycle.h"
 
-#include "core/admission.h"
 #include "core/bases.h"
+#include "core/creation.h"
 #include "core/housekeeping.h"
 #include "core/internal.h"
-#include "core/operation.h"
 #include "core/placement.h"
+#include "core/rolling.h"
 #include "core/spec.h"
-
-static bool create_work(Operation *operation, const Ctx *ctx, void *data, GError **error)
-{
-    if (placement_start(operation->core, ctx, operation->sandbox, operation->draft, error) &&
-        operation_succeed(operation, error))
-        return true;
-    placement_fail(operation->core, operation->sandbox, operation->draft, (*error)->message);
-    return false;
-}
 
 OperationRow *sandbox_create(Core *core, const Ctx *ctx, const Caller *caller, const SandboxSpec *spec,
                              GError **error)
 {
     g_autoptr(SandboxRow) row = spec_to_row(core, ctx, caller, spec, error);
-    if (!row || !admission_reserve(core->admission, row->resources.memory_mib, error))
-        return NULL;
-
-    g_autoptr(Sandbox) sandbox = sandboxes_add(core->sandboxes, row);
-    OperationRow *operation =
-        operation_run(core, ctx, sandbox, (OperationPlan){ OPERATION_CREATE, create_work }, error);
-    if (!operation) {
-        sandboxes_remove(core->sandboxes, sandbox);
-        admission_release(core->admission, row->resources.memory_mib);
-    }
-    housekeeping_note_timeout(core->housekeeping, row->idle_timeout_ms);
-    return operation;
+    CreationSpec creation = { .memory = !spec->boot, .source = spec->snapshot };
+    g_autoptr(Run) run = row ? creation_start(core, ctx, row, creation, error) : NULL;
+    return run ? run_answer(run, ctx) : NULL;
 }
 
-typedef struct {
-    json_t *metadata;
-    bool sets_timeout, sets_action;
-    int64_t idle_timeout_ms;
-    IdleAction idle_action;
-} Update;
-
-static void update_free(void *data)
+static bool update_work(Operation *operation, const Ctx *ctx, void *amendment, GError **error)
 {
-    Update *update = data;
-    json_decref(update->metadata);
-    g_free(update);
-}
-
-static bool update_work(Operation *operation, const Ctx *ctx, void *data, GError **error)
-{
-    const Update *update = data;
-    if (!ctx_check(ctx, error))
-        return false;
     SandboxRow *draft = operation->draft;
-    if (update->metadata) {
-        json_decref(draft->metadata);
-        draft->metadata = json_incref(update->metadata);
-        operation->metadata_changed = true;
-    }
-    if (update->sets_timeout)
-        draft->idle_timeout_ms = update->idle_timeout_ms;
-    if (update->sets_action)
-        draft->idle_action = update->idle_action;
-    if (operation_succeed(operation, error)) {
-        housekeeping_note_timeout(operation->core->housekeeping, draft->idle_timeout_ms);
-        return true;
-    }
-    sandbox_row_free(draft);
-    operation->draft = sandbox_row(operation->sandbox);
-    return false;
+    g_autoptr(SandboxRow) before = sandbox_row_copy(draft);
+    amendment_apply(amendment, draft);
+    operation->metadata_changed = draft->metadata != before->metadata;
+    if (!ctx_check(ctx, error) || !operation_succeed(operation, error))
+        return false;
+    if (draft->snapshot_interval_ms != before->snapshot_interval_ms)
+        rolling_restart(operation->core, operation->sandbox, draft->snapshot_interval_ms);
+    if (draft->idle_timeout_ms)
+        housekeeping_look_within(operation->core->housekeeping, draft->idle_timeout_ms);
+    return true;
 }
 
 OperationRow *sandbox_update(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id,
                              const SandboxChange *change, GError **error)
 {
     g_autoptr(Sandbox) sandbox = sandboxes_find(core->sandboxes, &caller->org, id, error);
-    if (!sandbox || !spec_check_metadata(change->metadata, error))
-        return NULL;
-    Update *update = g_new(Update, 1);
-    *update = (Update){
-        .metadata = json_deep_copy(change->metadata),
-        .sets_timeout = change->idle_timeout_ms != NULL,
-        .sets_action = change->idle_action != NULL,
-        .idle_timeout_ms = change->idle_timeout_ms ? *change->idle_timeout_ms : 0,
-        .idle_action = change->idle_action ? *change->idle_action : IDLE_SUSPEND,
-    };
-    return operation_run(core, ctx, sandbox,
-                         (OperationPlan){ OPERATION_UPDATE, update_work, update, update_free }, error);
+    Amendment *amendment = sandbox ? amendment_new(change, error) : NULL;
+    OperationPlan plan = { OPERATION_UPDATE, update_work, amendment, (GDestroyNotify)amendment_free };
+    return amendment ? operation_run(core, ctx, sandbox, plan, error) : NULL;
 }
 
 static bool delete_work(Operation *operation, const Ctx *ctx, void *data, GError **error)
 {
     /* The operation is on record, so the next server would finish this one even if the state were not. */
     operation->draft->state = SANDBOX_DELETING;
-    operation_save(operation, NULL);
-    placement_stop(operation->core, operation->sandbox, operation->draft, "the sandbox was deleted");
+    operation_insist(operation);
+    placement_stop(operation, "the sandbox was deleted");
     if (!operation_succeed(operation, error))
         return false;
     sandboxes_remove(operation->core->sandboxes, operation->sandbox);
@@ -115,7 +65,7 @@ OperationRow *sandbox_delete(Core *core, const Ctx *ctx, const Caller *caller, c
 SandboxRow *sandbox_get(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, GError **error)
 {
     g_autoptr(Sandbox) sandbox = sandboxes_find(core->sandboxes, &caller->org, id, error);
-    return sandbox ? sandbox_row(sandbox) : NULL;
+    return sandbox ? sandbox_row_shown(sandbox) : NULL;
 }
 
 GPtrArray *sandbox_list(Core *core, const Ctx *ctx, const Caller *caller, const SandboxFilter *filter,

@@ -6,8 +6,8 @@
 #include "core/internal.h"
 #include "wire/guest.h"
 
-#include <string.h>
-#include <sys/epoll.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 
 #define KEEPER_TIMEOUT_MS (90 * MS_PER_SECOND)
 #define ADOPT_TIMEOUT_MS (10 * MS_PER_SECOND)
@@ -15,23 +15,15 @@
 #define NOTICE_TIMEOUT_MS 250
 #define SPARE_CONNECTIONS_MAX 2
 
-struct Machines {
-    Core *core;
-    MachineEndFunc *on_end;
-    char *run_dir;
-    int run_dir_fd, epoll_fd;
-
-    pthread_mutex_t lock;
-    GHashTable *watched; /* holds a reference to each */
-};
-
 struct Machine {
-    Machines *machines;
+    Core *core;
     Uuid id;
     KeeperHandle *keeper;
     Latch *ended;
     _Atomic int64_t epoch;
-    _Atomic bool agent_checked;
+    _Atomic bool agent_checked, ended_for_good;
+    MemoryImage *image;
+    int usage_fd;
 
     pthread_mutex_t lock;
     GQueue spare_connections;
@@ -48,6 +40,8 @@ static void machine_clear(void *data)
     machine_hang_up(machine);
     keeper_handle_free(machine->keeper);
     latch_unref(machine->ended);
+    g_clear_pointer(&machine->image, memory_image_unref);
+    fd_close(&machine->usage_fd);
     pthread_mutex_destroy(&machine->lock);
 }
 
@@ -86,153 +80,93 @@ void machine_discard(Machine *machine)
     machine_unref(machine);
 }
 
+bool machine_ended_for_good(const Machine *machine)
+{
+    return machine->ended_for_good;
+}
+
 /* Whatever a keeper sends on its watch connection, that is the end of its machine. */
 static void handle_end(void *data)
 {
     g_autoptr(Machine) machine = data;
+    if (latch_fired(machine->ended))
+        return;
     Ctx ctx = ctx_with_timeout(ctx_background(), NOTICE_TIMEOUT_MS);
     KeeperEnding ending;
     if (!keeper_expect(machine->keeper->watch, &ctx, KEEPER_ENDED, keeper_ending_codec, &ending, NULL))
-        ending.reason = "the keeper died, and the VMM with it";
+        ending = (KeeperEnding){ .reason = "the keeper died, and the VMM with it" };
     g_autofree char *clipped = g_strndup(ending.reason, 500);
     g_autofree char *reason = text_printable(clipped);
+    machine->ended_for_good = ending.final;
     machine_stop(machine, reason);
-    machine->machines->on_end(machine->machines->core, machine);
+    machine->core->machine_ended(machine->core, machine);
 }
 
-/* The watcher's reference becomes the caller's. */
-static void unwatch(Machines *machines, Machine *machine)
+static void let_go(void *data)
 {
-    epoll_ctl(machines->epoll_fd, EPOLL_CTL_DEL, channel_fd(machine->keeper->watch), NULL);
-    hold_lock(&machines->lock);
-    g_hash_table_steal(machines->watched, machine);
-}
-
-static void watch_main(void *data)
-{
-    Machines *machines = data;
-    while (ctx_wait_fd(&machines->core->ctx, machines->epoll_fd, POLLIN, NULL)) {
-        struct epoll_event event;
-        if (epoll_wait(machines->epoll_fd, &event, 1, 0) != 1)
-            continue;
-        Machine *machine = event.data.ptr;
-        unwatch(machines, machine);
-        if (latch_fired(machine->ended))
-            machine_unref(machine);
-        else if (!thread_start(machines->core->workers, "machine-end", handle_end, machine, NULL))
-            handle_end(machine);
-    }
+    g_autoptr(Machine) machine = data;
+    if (machine->epoch == 0)
+        machine_stop(machine, "the server is stopping");
 }
 
 /* Takes the keeper. */
-static Machine *machine_new(Machines *machines, const Uuid *id, KeeperHandle *keeper, GError **error)
+static Machine *machine_new(Core *core, const Uuid *id, KeeperHandle *keeper, int64_t epoch, GError **error)
 {
     g_autoptr(Machine) machine = g_atomic_rc_box_new0(Machine);
-    machine->machines = machines;
-    machine->id = *id;
-    machine->keeper = keeper;
-    machine->ended = latch_new();
-    pthread_mutex_init(&machine->lock, NULL);
-
+    *machine =
+        (Machine){ core, *id, keeper, latch_new(), epoch, .usage_fd = -1, .lock = PTHREAD_MUTEX_INITIALIZER };
     /* An ENDED that came in with the last reply is already buffered, and would never wake the watcher. */
-    struct epoll_event event = { .events = channel_has_input(keeper->watch) ? EPOLLOUT : EPOLLIN,
-                                 .data.ptr = machine };
-    hold_lock(&machines->lock);
-    if (epoll_ctl(machines->epoll_fd, EPOLL_CTL_ADD, channel_fd(keeper->watch), &event) < 0) {
-        fail_errno(error, "cannot watch a keeper");
-        return NULL;
-    }
-    g_hash_table_add(machines->watched, machine_ref(machine));
-    return g_steal_pointer(&machine);
+    uint32_t events = channel_has_input(keeper->watch) ? POLLOUT : POLLIN;
+    if (watcher_add(core->watcher, channel_fd(keeper->watch), events, handle_end, let_go,
+                    machine_ref(machine), error))
+        return g_steal_pointer(&machine);
+    let_go(machine);
+    return NULL;
 }
 
-Machine *machine_launch(Machines *machines, const KeeperLaunch *launch, const int *fds, const Ctx *ctx,
-                        GError **error)
+Machine *machine_launch(Core *core, KeeperPlan *plan, MemoryImage *image, const Ctx *ctx, GError **error)
 {
-    auto_fd int scratch_fd = fs_open_unlinked(machines->run_dir, error);
-    if (scratch_fd < 0)
-        return NULL;
-    int all_fds[KEEPER_FD_COUNT];
-    memcpy(all_fds, fds, sizeof all_fds);
-    all_fds[KEEPER_FD_SCRATCH] = scratch_fd;
-
+    g_autoptr(MemoryImage) held = image;
+    auto_fd int scratch_fd = plan->fds[KEEPER_FD_SCRATCH] = fs_open_unlinked(core->run_dir, error);
     Uuid id = uuid_random();
     KeeperHandle *keeper =
-        keeper_launch(machines->run_dir_fd, id_format("", &id).text, launch, all_fds, ctx, error);
-    Machine *machine = keeper ? machine_new(machines, &id, keeper, error) : NULL;
-    if (machine)
-        machine->agent_checked = launch->restore;
+        scratch_fd >= 0 ? keeper_launch(core->run_dir_fd, id_format("", &id).text, plan, ctx, error) : NULL;
+    Machine *machine = keeper ? machine_new(core, &id, keeper, 0, error) : NULL;
+    if (machine) {
+        machine->image = g_steal_pointer(&held);
+        machine->agent_checked = true;
+    }
     return machine;
 }
 
-static bool adopt_one(Machines *machines, const char *name, const Ctx *ctx, GPtrArray *adopted,
-                      GError **error)
+static bool adopt_one(Core *core, const char *name, GPtrArray *adopted, GError **error)
 {
     Uuid id;
     if (!id_parse("", name, &id, NULL))
         return true;
-    Ctx bounded = ctx_with_timeout(ctx, ADOPT_TIMEOUT_MS);
+    Ctx bounded = ctx_with_timeout(&core->ctx, ADOPT_TIMEOUT_MS);
     int64_t epoch;
     g_autoptr(GError) failure = NULL;
-    KeeperHandle *keeper = keeper_adopt(machines->run_dir_fd, name, &bounded, &epoch, &failure);
+    KeeperHandle *keeper = keeper_adopt(core->run_dir_fd, name, &bounded, &epoch, &failure);
     if (!keeper)
         return error_is(failure, BERTH_ERROR_NOT_FOUND) || fail_with(error, failure);
 
-    Machine *machine = machine_new(machines, &id, keeper, error);
-    if (!machine)
-        return false;
-    machine->epoch = epoch;
-    g_ptr_array_add(adopted, machine);
-    return true;
+    Machine *machine = machine_new(core, &id, keeper, epoch, error);
+    if (machine)
+        g_ptr_array_add(adopted, machine);
+    return machine != NULL;
 }
 
-GPtrArray *machines_adopt(Machines *machines, const Ctx *ctx, GError **error)
+GPtrArray *machines_adopt(Core *core, GError **error)
 {
-    g_auto(GStrv) names = keeper_list(machines->run_dir_fd, error);
+    g_auto(GStrv) names = keeper_list(core->run_dir_fd, error);
     if (!names)
         return NULL;
     g_autoptr(GPtrArray) adopted = g_ptr_array_new_with_free_func((GDestroyNotify)machine_unref);
     for (char **name = names; *name; name++)
-        if (!adopt_one(machines, *name, ctx, adopted, error))
+        if (!adopt_one(core, *name, adopted, error))
             return NULL;
     return g_steal_pointer(&adopted);
-}
-
-Machines *machines_new(Core *core, MachineEndFunc *on_end, GError **error)
-{
-    Machines *machines = g_new(Machines, 1);
-    *machines = (Machines){
-        .core = core,
-        .on_end = on_end,
-        .run_dir = g_build_filename(core->config->server.data_dir, "run", NULL),
-        .run_dir_fd = -1,
-        .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .watched = g_hash_table_new_full(NULL, NULL, (GDestroyNotify)machine_unref, NULL),
-    };
-    if ((machines->epoll_fd >= 0 || fail_errno(error, "epoll_create1")) &&
-        fs_make_dirs(machines->run_dir, error) &&
-        (machines->run_dir_fd = fs_open_read(machines->run_dir, error)) >= 0 &&
-        thread_start(core->workers, "machine-watch", watch_main, machines, error))
-        return machines;
-    machines_free(machines);
-    return NULL;
-}
-
-static void stop_if_unclaimed(void *machine, void *value, void *data)
-{
-    if (machine_epoch(machine) == 0)
-        machine_stop(machine, "the server is stopping");
-}
-
-void machines_free(Machines *machines)
-{
-    g_hash_table_foreach(machines->watched, stop_if_unclaimed, NULL);
-    g_hash_table_unref(machines->watched);
-    fd_close(&machines->epoll_fd);
-    fd_close(&machines->run_dir_fd);
-    g_free(machines->run_dir);
-    g_free(machines);
 }
 
 bool machine_explain(Machine *machine, GError **error)
@@ -281,6 +215,34 @@ bool machine_set_running(Machine *machine, const Ctx *ctx, bool running, GError 
     g_autoptr(Channel) channel =
         call(machine, ctx, running ? KEEPER_RESUME : KEEPER_PAUSE, machine->epoch, error);
     return channel != NULL;
+}
+
+Channel *machine_open_feed(Machine *machine, const Ctx *ctx, GError **error)
+{
+    return call(machine, ctx, KEEPER_FEED, machine->epoch, error);
+}
+
+static int open_usage(Machine *machine, const Ctx *ctx)
+{
+    Ctx brief = ctx_with_timeout(ctx, NOTICE_TIMEOUT_MS);
+    g_autoptr(Channel) reply = call(machine, &brief, KEEPER_USAGE, machine->epoch, NULL);
+    auto_fd int fd = reply ? channel_take_fd(reply) : -1;
+    /* A read of any other kind of file could be made to hang. */
+    struct statfs info;
+    return fd >= 0 && fstatfs(fd, &info) == 0 && info.f_type == PROC_SUPER_MAGIC ? g_steal_fd(&fd) : -1;
+}
+
+uint64_t machine_private_bytes(Machine *machine, const Ctx *ctx)
+{
+    if (machine->usage_fd < 0)
+        machine->usage_fd = open_usage(machine, ctx);
+    /* In pages: the size, what is resident, and how much of that is shared. */
+    char text[128] = "", *at = text;
+    if (pread(machine->usage_fd, text, sizeof text - 1, 0) <= 0)
+        return 0;
+    g_ascii_strtoull(at, &at, 10);
+    uint64_t resident = g_ascii_strtoull(at, &at, 10), shared = g_ascii_strtoull(at, &at, 10);
+    return resident > shared ? MIN(resident - shared, UINT32_MAX) * PAGE_BYTES : 0;
 }
 
 static Channel *take_spare(Machine *machine)

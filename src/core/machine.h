@@ -2,26 +2,18 @@
  * or running a sandbox, and it is never used twice. */
 #pragma once
 
-#include "core/core.h"
+#include "core/memory_image.h"
 #include "keeper/launch.h"
 
 typedef struct Machine Machine;
 
-/* All of a server's machines. One thread watches them, so an idle one costs no thread. */
-typedef struct Machines Machines;
+/* Every machine that earlier servers left alive, in an array that holds a reference to each. When the core
+ * closes, those that were claimed run on and the rest are ended. */
+GPtrArray *machines_adopt(Core *core, GError **error);
 
-/* Called, on a thread of its own, for a machine that has ended without being told to. */
-typedef void MachineEndFunc(Core *core, Machine *machine);
-
-Machines *machines_new(Core *core, MachineEndFunc *on_end, GError **error);
-/* After the core's workers have ended. Machines that were claimed run on, and the rest are ended. */
-void machines_free(Machines *machines);
-/* Every machine that earlier servers left alive, in an array that holds a reference to each. */
-GPtrArray *machines_adopt(Machines *machines, const Ctx *ctx, GError **error);
-
-/* The arguments are keeper_launch()'s, but for the scratch file, which is made here. */
-Machine *machine_launch(Machines *machines, const KeeperLaunch *launch, const int *fds, const Ctx *ctx,
-                        GError **error);
+/* Adds the scratch file to the plan. Takes `image`, which may be NULL, and holds it while the machine lasts.
+ */
+Machine *machine_launch(Core *core, KeeperPlan *plan, MemoryImage *image, const Ctx *ctx, GError **error);
 Machine *machine_ref(Machine *machine);
 void machine_unref(Machine *machine);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Machine, machine_unref)
@@ -37,12 +29,18 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(MachineOnTrial, machine_discard)
 const Uuid *machine_id(const Machine *machine);
 /* Fires once it has ended, with NOT_RUNNING and the reason. */
 Latch *machine_ended(const Machine *machine);
+/* Whether it ended in a way that starting it again would only repeat. */
+bool machine_ended_for_good(const Machine *machine);
+/* The host memory that is its alone, or 0 if that cannot be told. For one thread. */
+uint64_t machine_private_bytes(Machine *machine, const Ctx *ctx);
 /* 0 until it has been claimed. */
 int64_t machine_epoch(const Machine *machine);
 
 /* Gives it to a sandbox, and lets it run. From here on it outlives the server. */
 bool machine_claim(Machine *machine, const Ctx *ctx, int64_t epoch, GError **error);
 bool machine_set_running(Machine *machine, const Ctx *ctx, bool running, GError **error);
+/* A new connection for the keeper's feed. */
+Channel *machine_open_feed(Machine *machine, const Ctx *ctx, GError **error);
 /* Sends a keeper request; the caller reads the replies. */
 Channel *machine_request(Machine *machine, const Ctx *ctx, uint8_t type, GError **error);
 

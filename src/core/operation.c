@@ -7,16 +7,32 @@
 #define CATALOG_TIMEOUT_MS (30 * MS_PER_SECOND)
 #define QUEUE_MAX 64
 
-typedef struct {
+struct Run {
     Operation operation;
     OperationPlan plan;
     Turn turn;
-    Latch *accepted; /* fired, with the refusal if there is one, once the caller has recorded the operation */
-    Latch *ended;
+    Latch *accepted; /* fired, with the refusal if there is one, once the caller has recorded the intent */
+    Latch *ended;    /* with the failure */
 
     pthread_mutex_t lock; /* the worker alone changes the row, and only its writes take the lock */
     OperationRow *row;
-} Run;
+};
+
+static void drop_extras(Operation *operation)
+{
+    g_clear_pointer(&operation->capture, capture_free);
+    g_clear_pointer(&operation->writer, store_writer_free);
+    g_clear_pointer(&operation->snapshot, snapshot_row_free);
+    operation->source = (Uuid){ 0 };
+    operation->metadata_changed = operation->durable = false;
+}
+
+void operation_revert(Operation *operation)
+{
+    drop_extras(operation);
+    g_clear_pointer(&operation->draft, sandbox_row_free);
+    operation->draft = sandbox_row(operation->sandbox);
+}
 
 static void run_clear(void *data)
 {
@@ -25,56 +41,96 @@ static void run_clear(void *data)
         run->plan.free_data(run->plan.data);
     sandbox_unref(run->operation.sandbox);
     g_clear_pointer(&run->operation.draft, sandbox_row_free);
+    json_decref(run->operation.result);
     latch_unref(run->accepted);
     latch_unref(run->ended);
     operation_row_free(run->row);
     pthread_mutex_destroy(&run->lock);
 }
 
-static void run_unref(Run *run)
+void run_unref(Run *run)
 {
     g_atomic_rc_box_release_full(run, run_clear);
 }
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Run, run_unref)
 
 static void show_row(Run *run, const OperationRow *row)
 {
+    OperationRow *copy = operation_row_copy(row);
     hold_lock(&run->lock);
     operation_row_free(run->row);
-    run->row = operation_row_copy(row);
+    run->row = copy;
 }
 
-static bool write_draft(Txn *txn, const Operation *operation, GError **error)
+static bool check_source(Txn *txn, const Uuid *org, const Uuid *source, GError **error)
 {
-    /* An operation that was queued behind a delete has no sandbox left to write. */
-    g_autoptr(GError) failure = NULL;
-    if (!sandbox_row_update(txn, operation->draft, &failure))
-        return error_is(failure, BERTH_ERROR_NOT_FOUND) || fail_with(error, failure);
-    return !operation->metadata_changed || sandbox_row_update_metadata(txn, operation->draft, error);
+    if (!source || uuid_is_nil(source))
+        return true;
+    g_autoptr(SnapshotRow) row = snapshot_row_get(txn, org, source, error);
+    return row != NULL;
 }
+
+static bool write_changes(Txn *txn, const Operation *operation, GError **error)
+{
+    return check_source(txn, &operation->draft->org, &operation->source, error) &&
+           (!operation->writer || store_writer_commit(operation->writer, txn, error)) &&
+           (!operation->snapshot || snapshot_row_insert(txn, operation->snapshot, error)) &&
+           sandbox_row_update(txn, operation->draft, error) &&
+           (!operation->metadata_changed || sandbox_row_update_metadata(txn, operation->draft, error));
+}
+
+typedef enum {
+    SANDBOX_UNTOUCHED,
+    SANDBOX_CHANGED,
+    SANDBOX_DELETED,
+} Effect;
 
 /* What has been done must be recorded even when the core is closing, so this has a Ctx of its own. */
-static bool record(Run *run, const OperationRow *row, bool delete_sandbox, GError **error)
+static bool commit(Run *run, const OperationRow *row, Effect effect, GError **error)
+{
+    const Operation *operation = &run->operation;
+    if (run->plan.chore && effect == SANDBOX_UNTOUCHED)
+        return true;
+    bool durable = operation->durable || operation->writer || effect == SANDBOX_DELETED;
+    Ctx ctx = ctx_with_timeout(ctx_background(), CATALOG_TIMEOUT_MS);
+    g_autoptr(Txn) txn = txn_begin(operation->core->catalog, &ctx, durable ? TXN_DURABLE : TXN_WRITE, error);
+    return txn && (run->plan.chore || operation_row_put(txn, row, error)) &&
+           (effect != SANDBOX_CHANGED || write_changes(txn, operation, error)) &&
+           (effect != SANDBOX_DELETED || sandbox_row_delete(txn, &row->sandbox, error)) &&
+           txn_commit(txn, error);
+}
+
+static bool record(Run *run, const OperationRow *row, Effect effect, GError **error)
 {
     Operation *operation = &run->operation;
-    SandboxRow *draft = operation->draft;
-    draft->updated_us = clock_wall_us();
-    Ctx ctx = ctx_with_timeout(ctx_background(), CATALOG_TIMEOUT_MS);
-    g_autoptr(Txn) txn = txn_begin(operation->core->catalog, &ctx, TXN_WRITE, error);
-    if (!txn || !operation_row_put(txn, row, error) ||
-        !(delete_sandbox ? sandbox_row_delete(txn, &draft->id, error) : write_draft(txn, operation, error)) ||
-        !txn_commit(txn, error))
+    g_autoptr(SandboxRow) before = sandbox_row(operation->sandbox);
+    if (!run->plan.chore || before->state != operation->draft->state)
+        operation->draft->updated_us = clock_wall_us();
+    if (!commit(run, row, effect, error))
         return false;
-    sandbox_set_row(operation->sandbox, draft);
+    if (effect != SANDBOX_UNTOUCHED)
+        sandbox_set_row(operation->sandbox, operation->draft);
     show_row(run, row);
+    if (operation->capture)
+        capture_settle(operation->capture, &operation->core->ctx);
+    drop_extras(operation);
     return true;
 }
 
 bool operation_save(Operation *operation, GError **error)
 {
     Run *run = (Run *)operation;
-    g_autoptr(OperationRow) row = operation_row_copy(run->row);
-    return record(run, row, false, error);
+    return record(run, run->row, SANDBOX_CHANGED, error);
+}
+
+void operation_insist(Operation *operation)
+{
+    drop_extras(operation);
+    g_autoptr(GError) error = NULL;
+    if (operation_save(operation, &error) || error_is(error, BERTH_ERROR_NOT_FOUND))
+        return;
+    log_error("cannot record that %s is %s: %s", id_format(ID_SANDBOX, &operation->draft->id).text,
+              sandbox_state_names[operation->draft->state], error->message);
+    sandbox_set_row(operation->sandbox, operation->draft);
 }
 
 void operation_row_end(OperationRow *row, const GError *failure, const char *state)
@@ -92,24 +148,35 @@ void operation_row_end(OperationRow *row, const GError *failure, const char *sta
 bool operation_succeed(Operation *operation, GError **error)
 {
     Run *run = (Run *)operation;
-    bool deleted = run->plan.kind == OPERATION_DELETE;
+    Effect effect = run->turn.sandbox ? SANDBOX_CHANGED : SANDBOX_UNTOUCHED;
+    if (run->plan.kind == OPERATION_DELETE)
+        effect = SANDBOX_DELETED;
     g_autoptr(OperationRow) row = operation_row_copy(run->row);
-    operation_row_end(row, NULL, deleted ? "deleted" : sandbox_state_names[operation->draft->state]);
-    return record(run, row, deleted, error);
+    operation_row_end(row, NULL,
+                      effect == SANDBOX_DELETED ? "deleted" : sandbox_state_names[operation->draft->state]);
+    json_object_update(row->result, operation->result);
+    return record(run, row, effect, error);
+}
+
+void operation_leave_queue(Operation *operation)
+{
+    turn_end(&((Run *)operation)->turn);
 }
 
 static void record_failure(Run *run, const GError *failure)
 {
+    drop_extras(&run->operation);
     g_autoptr(OperationRow) row = operation_row_copy(run->row);
     operation_row_end(row, failure, NULL);
-    log_write(row->state == OPERATION_CANCELED ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "%s %s: %s",
-              operation_kind_names[row->kind], id_format(ID_SANDBOX, &row->sandbox).text, failure->message);
+    bool expected = row->state == OPERATION_CANCELED || latch_fired(run->operation.core->closing);
+    log_write(expected ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARNING, "%s of %s: %s",
+              run->plan.chore ? run->plan.chore : operation_kind_names[row->kind],
+              id_format(ID_SANDBOX, &row->sandbox).text, failure->message);
 
     g_autoptr(GError) error = NULL;
-    if (record(run, row, false, &error))
-        return;
-    log_error("cannot record the failure of %s: %s", id_format(ID_OPERATION, &row->id).text, error->message);
-    sandbox_set_row(run->operation.sandbox, run->operation.draft);
+    if (!commit(run, row, SANDBOX_UNTOUCHED, &error))
+        log_error("cannot record the failure of %s: %s", id_format(ID_OPERATION, &row->id).text,
+                  error->message);
     show_row(run, row);
 }
 
@@ -120,39 +187,44 @@ static void mark_started(Run *run)
     run->row->started_us = run->row->updated_us = clock_wall_us();
 }
 
-static void work(Run *run)
+static bool work(Run *run, GError **error)
 {
     Operation *operation = &run->operation;
     turn_wait(&run->turn);
     if (run->row->state == OPERATION_QUEUED)
         mark_started(run);
-    operation->draft = sandbox_row(operation->sandbox);
+    operation_revert(operation);
 
     const Ctx *core_ctx = &operation->core->ctx;
     Ctx undoomed = ctx_with_cancel(core_ctx, sandbox_doomed(operation->sandbox));
-    g_autoptr(GError) failure = NULL;
-    if (!run->plan.work(operation, run->plan.kind == OPERATION_DELETE ? core_ctx : &undoomed, run->plan.data,
-                        &failure))
-        record_failure(run, failure);
+    return run->plan.work(operation, run->plan.kind == OPERATION_DELETE ? core_ctx : &undoomed,
+                          run->plan.data, error);
+}
+
+static void finish(Run *run, const GError *failure)
+{
+    drop_extras(&run->operation);
+    if (!run->plan.chore)
+        sandbox_end_use(run->operation.sandbox);
+    turn_end(&run->turn);
+    latch_fire(run->ended, failure);
 }
 
 static void run_main(void *data)
 {
     g_autoptr(Run) run = data;
-    const Turn acceptance = { .previous = run->accepted };
-    turn_wait(&acceptance);
-    if (!latch_cause(run->accepted))
-        work(run);
-    sandbox_end_use(run->operation.sandbox);
-    turn_end(&run->turn);
-    latch_fire(run->ended, NULL);
+    latch_wait(run->accepted);
+    g_autoptr(GError) failure = NULL;
+    if (!latch_cause(run->accepted) && !work(run, &failure))
+        record_failure(run, failure);
+    finish(run, failure);
 }
 
 static Run *run_new(Core *core, Sandbox *sandbox, const SandboxRow *subject, OperationPlan plan)
 {
     Run *run = g_atomic_rc_box_new0(Run);
     *run = (Run){
-        .operation = { core, sandbox_ref(sandbox) },
+        .operation = { core, sandbox_ref(sandbox), .result = json_object() },
         .plan = plan,
         .turn = turn_take(sandbox),
         .accepted = latch_new(),
@@ -172,43 +244,42 @@ static Run *run_new(Core *core, Sandbox *sandbox, const SandboxRow *subject, Ope
         .updated_us = now_us,
         .started_us = run->turn.previous ? 0 : now_us,
     };
+    if (!plan.chore)
+        sandbox_begin_use(sandbox);
     return run;
 }
 
 static bool record_intent(Run *run, const Ctx *ctx, const SandboxRow *subject, GError **error)
 {
+    if (run->plan.chore)
+        return true;
     g_autoptr(Txn) txn = txn_begin(run->operation.core->catalog, ctx, TXN_WRITE, error);
-    return txn && (run->plan.kind != OPERATION_CREATE || sandbox_row_insert(txn, subject, error)) &&
+    return txn && check_source(txn, &subject->org, run->plan.source, error) &&
+           (run->plan.kind != OPERATION_CREATE || sandbox_row_insert(txn, subject, error)) &&
            operation_row_put(txn, run->row, error) && txn_commit(txn, error);
 }
 
 /* The worker is started first, since nothing may fail once the intent is on record. */
 static bool run_accept(Run *run, const Ctx *ctx, const SandboxRow *subject, GError **error)
 {
-    Sandbox *sandbox = run->operation.sandbox;
-    sandbox_begin_use(sandbox);
     if (!thread_start(run->operation.core->workers, "operation", run_main, g_atomic_rc_box_acquire(run),
                       error)) {
-        sandbox_end_use(sandbox);
-        turn_end(&run->turn);
+        finish(run, NULL);
         run_unref(run);
         return false;
     }
     g_autoptr(GError) refusal = NULL;
-    if (record_intent(run, ctx, subject, &refusal) && run->plan.kind == OPERATION_DELETE) {
-        g_autoptr(GError) cause = NULL;
-        fail(&cause, BERTH_ERROR_CANCELLED, "the sandbox was deleted");
-        latch_fire(sandbox_doomed(sandbox), cause);
-    }
+    if (record_intent(run, ctx, subject, &refusal) && run->plan.kind == OPERATION_DELETE)
+        sandbox_doom(run->operation.sandbox);
     latch_fire(run->accepted, refusal);
     return !refusal || fail_with(error, refusal);
 }
 
-OperationRow *operation_run(Core *core, const Ctx *ctx, Sandbox *sandbox, OperationPlan plan, GError **error)
+Run *operation_start(Core *core, const Ctx *ctx, Sandbox *sandbox, OperationPlan plan, GError **error)
 {
     /* The first delete is always let in, since it clears the queue. */
     bool clears = plan.kind == OPERATION_DELETE && !latch_fired(sandbox_doomed(sandbox));
-    if (!clears && sandbox_queue_length(sandbox) >= QUEUE_MAX) {
+    if (!clears && !plan.chore && sandbox_queue_length(sandbox) >= QUEUE_MAX) {
         if (plan.data)
             plan.free_data(plan.data);
         return fail_null(error, BERTH_ERROR_RATE_LIMITED, "%d operations are already waiting on this sandbox",
@@ -216,11 +287,34 @@ OperationRow *operation_run(Core *core, const Ctx *ctx, Sandbox *sandbox, Operat
     }
     g_autoptr(SandboxRow) subject = sandbox_row(sandbox);
     g_autoptr(Run) run = run_new(core, sandbox, subject, plan);
-    if (!run_accept(run, ctx, subject, error))
-        return NULL;
+    return run_accept(run, ctx, subject, error) ? g_steal_pointer(&run) : NULL;
+}
 
+bool run_wait(Run *run, const Ctx *ctx, GError **error)
+{
+    return ctx_wait_latch(ctx, run->ended, error) &&
+           (!latch_cause(run->ended) || fail_with(error, latch_cause(run->ended)));
+}
+
+OperationRow *run_answer(Run *run, const Ctx *ctx)
+{
     Ctx patience = ctx_with_timeout(ctx, ANSWER_WITHIN_MS);
-    ctx_wait_latch(&patience, run->ended, NULL);
+    run_wait(run, &patience, NULL);
     hold_lock(&run->lock);
     return operation_row_copy(run->row);
+}
+
+OperationRow *operation_run(Core *core, const Ctx *ctx, Sandbox *sandbox, OperationPlan plan, GError **error)
+{
+    g_autoptr(Run) run = operation_start(core, ctx, sandbox, plan, error);
+    return run ? run_answer(run, ctx) : NULL;
+}
+
+void chore_start(Core *core, Sandbox *sandbox, OperationPlan plan)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Run) run = operation_start(core, &core->ctx, sandbox, plan, &error);
+    if (!run)
+        log_warning("%s of %s: %s", plan.chore, id_format(ID_SANDBOX, sandbox_id(sandbox)).text,
+                    error->message);
 }

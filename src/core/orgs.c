@@ -191,3 +191,15 @@ GBytes *org_open(Core *core, const Ctx *ctx, const Uuid *org, const char *purpos
     g_auto(Key) key;
     return data_key(core, ctx, org, &key, error) ? crypto_open(&key, purpose, sealed, error) : NULL;
 }
+
+bool org_derive_key(Core *core, const Ctx *ctx, const Uuid *org, const char *purpose, Key *derived,
+                    GError **error)
+{
+    g_auto(Key) key;
+    if (!data_key(core, ctx, org, &key, error))
+        return false;
+    Digest digest = crypto_hmac(&key, purpose, strlen(purpose));
+    memcpy(derived, &digest, sizeof *derived);
+    explicit_bzero(&digest, sizeof digest);
+    return true;
+}

@@ -1,6 +1,7 @@
 /* Organizations, their API keys, and sealing under their data keys. */
 #pragma once
 
+#include "base/crypto.h"
 #include "catalog/catalog.h"
 #include "core/core.h"
 
@@ -26,3 +27,6 @@ GBytes *org_seal(Core *core, const Ctx *ctx, const Uuid *org, const char *purpos
                  size_t size, GError **error);
 GBytes *org_open(Core *core, const Ctx *ctx, const Uuid *org, const char *purpose, GBytes *sealed,
                  GError **error);
+/* A key for one purpose, made from the data key. */
+bool org_derive_key(Core *core, const Ctx *ctx, const Uuid *org, const char *purpose, Key *derived,
+                    GError **error);

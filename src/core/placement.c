@@ -5,128 +5,209 @@
 #include "core/internal.h"
 #include "core/pool.h"
 #include "core/prime.h"
+#include "core/rolling.h"
+#include "core/roots.h"
 #include "core/spec.h"
 
-#define CATALOG_TIMEOUT_MS (30 * MS_PER_SECOND)
-
-static bool hand_over(Machine *machine, const Ctx *ctx, const Base *base, const SandboxRow *row, GBytes *env,
-                      GError **error)
+bool placement_reserve(Core *core, Sandbox *sandbox, uint32_t memory_mib, GError **error)
 {
-    StringList variables = { g_bytes_get_data(env, NULL), (uint32_t)g_bytes_get_size(env) };
-    return machine_claim(machine, ctx, row->epoch, error) &&
-           prime_identity(machine, ctx, base->template, &row->id, variables, error);
+    SandboxNotes *notes = sandbox_notes(sandbox);
+    if (!notes->reserved_mib && !admission_reserve(core->admission, memory_mib, error))
+        return false;
+    notes->reserved_mib = memory_mib;
+    return true;
 }
 
-static Machine *from_pool(Core *core, const Ctx *ctx, Base *base, const SandboxRow *row, GBytes *env)
+void placement_release(Core *core, Sandbox *sandbox)
 {
-    g_autoptr(MachineOnTrial) machine = pools_take(core->pools, base);
+    SandboxNotes *notes = sandbox_notes(sandbox);
+    admission_release(core->admission, notes->reserved_mib);
+    notes->reserved_mib = 0;
+    pools_review(core->pools);
+}
+
+/* A guest that was saved from this very sandbox keeps its identity. */
+static bool hand_over(const Operation *operation, const Ctx *ctx, Machine *machine, const Manifest *manifest,
+                      GError **error)
+{
+    const SandboxRow *draft = operation->draft;
+    g_autoptr(GBytes) env = spec_open_env(operation->core, ctx, draft, error);
+    if (!env)
+        return false;
+    Identity identity = { &draft->id,
+                          manifest->user,
+                          { g_bytes_get_data(env, NULL), (uint32_t)g_bytes_get_size(env) } };
+    bool was_in_use = manifest_has_memory(manifest) && !uuid_is_nil(&manifest->sandbox);
+    bool is_itself = was_in_use && uuid_equal(&manifest->sandbox, &draft->id);
+    return machine_claim(machine, ctx, draft->epoch, error) &&
+           prime_start(machine, ctx, is_itself ? NULL : &identity, was_in_use, error);
+}
+
+static Machine *from_pool(const Operation *operation, const Ctx *ctx, Base *base)
+{
+    g_autoptr(MachineOnTrial) machine = pools_take(operation->core->pools, base);
     g_autoptr(GError) error = NULL;
-    if (!machine || hand_over(machine, ctx, base, row, env, &error))
+    if (!machine || hand_over(operation, ctx, machine, base->manifest, &error))
         return g_steal_pointer(&machine);
     if (ctx_check(ctx, NULL))
         log_warning("passing over a pooled machine: %s", error->message);
     return NULL;
 }
 
-static Machine *from_base(Core *core, const Ctx *ctx, Base *base, const SandboxRow *row, GBytes *env,
-                          GError **error)
+static Machine *from_manifest(const Operation *operation, const Ctx *ctx, const Manifest *manifest,
+                              StartOptions options, GError **error)
 {
+    g_autoptr(GatePass) pass =
+        ctx_check(ctx, error) ? gate_enter(&operation->core->starts, ctx, error) : NULL;
     g_autoptr(MachineOnTrial) machine =
-        ctx_check(ctx, error) ? base_start_machine(core, ctx, base, error) : NULL;
-    return machine && hand_over(machine, ctx, base, row, env, error) ? g_steal_pointer(&machine) : NULL;
+        pass ? machine_start(operation->core, ctx, manifest, options, error) : NULL;
+    return machine && hand_over(operation, ctx, machine, manifest, error) ? g_steal_pointer(&machine) : NULL;
 }
 
-static bool start(Core *core, const Ctx *ctx, Sandbox *sandbox, SandboxRow *draft, GError **error)
+typedef struct {
+    const Manifest *manifest;
+    const VmmHost *host;
+    const char *source; /* for the log */
+    int64_t began_us;
+    const char *reason;
+} Arrival;
+
+static void replace_text(char **field, const char *text)
 {
-    int64_t began_us = clock_monotonic_us();
-    g_autoptr(GBytes) env = spec_open_env(core, ctx, draft, error);
-    g_autoptr(Base) base = env ? bases_get(core->bases, ctx, draft->resources, error) : NULL;
-    if (!base)
-        return false;
+    g_free(*field);
+    *field = g_strdup(text);
+}
 
-    draft->epoch++;
-    pools_begin_start(core->pools);
-    g_autoptr(Machine) machine = from_pool(core, ctx, base, draft, env);
-    const char *origin = machine ? "the pool" : "its base";
-    if (!machine)
-        machine = from_base(core, ctx, base, draft, env, error);
-    pools_end_start(core->pools);
-    if (!machine)
-        return false;
-
-    sandbox_set_machine(sandbox, machine);
+/* Takes the machine. */
+static bool install(Operation *operation, Machine *given, const Arrival *arrival, GError **error)
+{
+    g_autoptr(MachineOnTrial) trial = given;
+    SandboxRow *draft = operation->draft;
     draft->state = SANDBOX_RUNNING;
-    draft->machine = *machine_id(machine);
-    draft->template_digest = g_strdup(base->template->digest);
-    draft->runtime = g_strdup(base->host->name);
-    draft->accelerated = base->host->accelerated;
-    log_info("%s started from %s in %.1f ms, as machine %s", id_format(ID_SANDBOX, &draft->id).text, origin,
-             (double)(clock_monotonic_us() - began_us) / US_PER_MS, id_format("", &draft->machine).text);
+    draft->held = draft->head_is_current = false;
+    draft->machine = *machine_id(trial);
+    draft->accelerated = arrival->host->accelerated;
+    replace_text(&draft->failure, NULL);
+    replace_text(&draft->runtime, arrival->host->name);
+    replace_text(&draft->template_digest, arrival->manifest->template_digest);
+    g_bytes_unref(draft->origin);
+    draft->origin = g_bytes_ref(draft->head);
+
+    /* No caller is given either machine until the new row is shown. */
+    g_autoptr(Machine) former = sandbox_machine(operation->sandbox);
+    sandbox_set_machine(operation->sandbox, trial);
+    rolling_restart(operation->core, operation->sandbox, draft->snapshot_interval_ms);
+    if (!operation_succeed(operation, error)) {
+        sandbox_set_machine(operation->sandbox, former);
+        return false;
+    }
+    g_autoptr(Machine) machine = g_steal_pointer(&trial);
+    log_info("%s started from %s in %.1f ms, as machine %s", id_format(ID_SANDBOX, &draft->id).text,
+             arrival->source, (double)(clock_monotonic_us() - arrival->began_us) / US_PER_MS,
+             id_format("", &draft->machine).text);
+    if (former)
+        machine_stop(former, arrival->reason);
     /* Had it ended before it was ours, nobody would have known whose it was. */
-    if (!latch_fired(machine_ended(machine)))
-        return true;
-    sandbox_set_machine(sandbox, NULL);
-    return fail_with(error, latch_cause(machine_ended(machine)));
+    if (latch_fired(machine_ended(machine)))
+        operation->core->machine_ended(operation->core, machine);
+    return true;
 }
 
-bool placement_start(Core *core, const Ctx *ctx, Sandbox *sandbox, SandboxRow *draft, GError **error)
+bool placement_start_fresh(Operation *operation, const Ctx *ctx, GError **error)
 {
-    if (start(core, ctx, sandbox, draft, error))
+    Core *core = operation->core;
+    SandboxRow *draft = operation->draft;
+    Arrival arrival = { .began_us = clock_monotonic_us(), .source = "the pool" };
+    g_autoptr(Base) base = bases_get(core->bases, ctx, draft->resources, error);
+    if (!base || !(draft->head = root_seal(core, ctx, &draft->org, &base->root, error)))
+        return false;
+    arrival.manifest = base->manifest;
+    arrival.host = base->host;
+    draft->epoch++;
+
+    pools_begin_start(core->pools);
+    Machine *machine = from_pool(operation, ctx, base);
+    if (!machine) {
+        arrival.source = "its base";
+        machine = from_manifest(operation, ctx, base->manifest, (StartOptions){ base->host, base->template },
+                                error);
+    }
+    pools_end_start(core->pools);
+    return machine && install(operation, machine, &arrival, error);
+}
+
+/* Its snapshots will build on the manifest that it boots from, so that becomes its head. */
+static bool prepare_boot(Operation *operation, const Ctx *ctx, Manifest *manifest, const VmmHost *host,
+                         GError **error)
+{
+    SandboxRow *draft = operation->draft;
+    start_plan_boot(manifest, host, draft->resources);
+    operation->writer = root_writer_new(operation->core, ctx, &draft->org, error);
+    g_clear_pointer(&draft->head, g_bytes_unref);
+    return operation->writer &&
+           (draft->head = root_store(operation->core, ctx, &draft->org, operation->writer, manifest, error));
+}
+
+static bool start_from_head(Operation *operation, const Ctx *ctx, bool memory, uint32_t copies,
+                            const char *reason, GError **error)
+{
+    Core *core = operation->core;
+    SandboxRow *draft = operation->draft;
+    int64_t began_us = clock_monotonic_us();
+    g_autoptr(Manifest) manifest = root_load(core, ctx, &draft->org, draft->head, error);
+    g_autoptr(VmmHost) host = manifest ? bases_host(core->bases, ctx, error) : NULL;
+    if (!host)
+        return false;
+    bool boots = !memory || !manifest_has_memory(manifest);
+    if (boots && !prepare_boot(operation, ctx, manifest, host, error))
+        return false;
+    draft->epoch++;
+
+    g_autoptr(Base) current = bases_peek_default(core->bases, NULL);
+    pools_begin_start(core->pools);
+    Machine *machine = from_manifest(
+        operation, ctx, manifest, (StartOptions){ host, current ? current->template : NULL, copies }, error);
+    pools_end_start(core->pools);
+    Arrival arrival = { manifest, host, boots ? "a snapshot's disk" : "a snapshot", began_us, reason };
+    return machine && install(operation, machine, &arrival, error);
+}
+
+bool placement_start_from_head(Operation *operation, const Ctx *ctx, bool memory, uint32_t copies,
+                               const char *reason, GError **error)
+{
+    if (!placement_reserve(operation->core, operation->sandbox, operation->draft->resources.memory_mib,
+                           error))
+        return false;
+    if (start_from_head(operation, ctx, memory, copies, reason, error))
         return true;
-    admission_release(core->admission, draft->resources.memory_mib);
+    g_autoptr(Machine) former = sandbox_machine(operation->sandbox);
+    if (!former)
+        placement_release(operation->core, operation->sandbox);
     return false;
 }
 
-void placement_stop(Core *core, Sandbox *sandbox, SandboxRow *draft, const char *reason)
+void placement_vacate(SandboxRow *draft, SandboxState state)
 {
+    draft->state = state;
     draft->machine = (Uuid){ 0 };
-    g_autoptr(Machine) machine = sandbox_machine(sandbox);
-    if (!machine)
-        return;
-    machine_stop(machine, reason);
-    sandbox_set_machine(sandbox, NULL);
-    admission_release(core->admission, draft->resources.memory_mib);
-    pools_review(core->pools);
+    g_clear_pointer(&draft->origin, g_bytes_unref);
+    replace_text(&draft->failure, NULL);
 }
 
-void placement_fail(Core *core, Sandbox *sandbox, SandboxRow *draft, const char *reason)
+void placement_stop(Operation *operation, const char *reason)
 {
-    placement_stop(core, sandbox, draft, reason);
-    draft->state = SANDBOX_FAILED;
-    draft->updated_us = clock_wall_us();
-    g_free(draft->failure);
-    draft->failure = g_strdup(reason);
+    g_autoptr(Machine) machine = sandbox_machine(operation->sandbox);
+    if (machine)
+        machine_stop(machine, reason);
+    sandbox_set_machine(operation->sandbox, NULL);
+    placement_release(operation->core, operation->sandbox);
 }
 
-static bool runs_on(Sandbox *sandbox, const Machine *machine)
+void placement_fail(Operation *operation, const char *reason)
 {
-    g_autoptr(Machine) its = sandbox_machine(sandbox);
-    return its == machine;
-}
-
-static void record_ending(Core *core, Sandbox *sandbox, Machine *machine)
-{
-    g_auto(Turn) turn = turn_take(sandbox);
-    turn_wait(&turn);
-    if (!runs_on(sandbox, machine))
-        return;
-    g_autoptr(SandboxRow) draft = sandbox_row(sandbox);
-    placement_fail(core, sandbox, draft, latch_cause(machine_ended(machine))->message);
-    log_warning("%s failed: %s", id_format(ID_SANDBOX, &draft->id).text, draft->failure);
-
-    Ctx ctx = ctx_with_timeout(ctx_background(), CATALOG_TIMEOUT_MS);
-    g_autoptr(GError) error = NULL;
-    g_autoptr(Txn) txn = txn_begin(core->catalog, &ctx, TXN_WRITE, &error);
-    if (!txn || !sandbox_row_update(txn, draft, &error) || !txn_commit(txn, &error))
-        log_error("cannot record that: %s", error->message);
-    sandbox_set_row(sandbox, draft);
-}
-
-void placement_machine_ended(Core *core, Machine *machine)
-{
-    g_autoptr(GPtrArray) sandboxes = sandboxes_all(core->sandboxes);
-    for (guint i = 0; i < sandboxes->len; i++)
-        if (runs_on(sandboxes->pdata[i], machine))
-            record_ending(core, sandboxes->pdata[i], machine);
-    pools_review(core->pools);
+    placement_stop(operation, reason);
+    operation_revert(operation);
+    placement_vacate(operation->draft, SANDBOX_FAILED);
+    operation->draft->failure = g_strdup(reason);
+    operation_insist(operation);
 }

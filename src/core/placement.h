@@ -1,18 +1,24 @@
-/* Giving a sandbox a machine, and taking it away. For the holder of the sandbox's turn.
- *
- * A sandbox's memory is committed (admission.h) from the moment that it is accepted until its machine has
- * been taken away. */
+/* Giving a sandbox a machine, and taking it away. For the work of an operation. */
 #pragma once
 
-#include "core/sandbox.h"
+#include "core/operation.h"
 
-/* Starts a machine for a sandbox whose memory has been reserved, and sets the draft to RUNNING. If that
- * fails, the reservation is released. */
-bool placement_start(Core *core, const Ctx *ctx, Sandbox *sandbox, SandboxRow *draft, GError **error);
-/* Ends its machine, if it has one. Calls under way fail with `reason`. */
-void placement_stop(Core *core, Sandbox *sandbox, SandboxRow *draft, const char *reason);
-/* The same, and sets the draft to FAILED. */
-void placement_fail(Core *core, Sandbox *sandbox, SandboxRow *draft, const char *reason);
+/* Commits the sandbox's memory (admission.h), unless it already is. For the holder of its turn. */
+bool placement_reserve(Core *core, Sandbox *sandbox, uint32_t memory_mib, GError **error);
+void placement_release(Core *core, Sandbox *sandbox);
 
-/* The MachineEndFunc: fails the sandbox, if any, that had this machine. */
-void placement_machine_ended(Core *core, Machine *machine);
+/* These two start a machine and, if that works, end the operation with the sandbox RUNNING on it. The machine
+ * that it had before, if any, is then ended with `reason`. If they fail, it keeps the machine that it had.
+ *
+ * The first is for a new sandbox of a template. The second starts from the draft's head, and boots from its
+ * disk alone unless `memory` is set. `copies` is as in StartOptions. */
+bool placement_start_fresh(Operation *operation, const Ctx *ctx, GError **error);
+bool placement_start_from_head(Operation *operation, const Ctx *ctx, bool memory, uint32_t copies,
+                               const char *reason, GError **error);
+
+/* Sets the draft to a state without a machine. */
+void placement_vacate(SandboxRow *draft, SandboxState state);
+/* Ends its machine, if it has one, and releases its memory. Calls under way fail with `reason`. */
+void placement_stop(Operation *operation, const char *reason);
+/* The same, and records it as FAILED. */
+void placement_fail(Operation *operation, const char *reason);

@@ -126,9 +126,10 @@ static void shed(Pools *pools, GPtrArray *surplus)
     for (guint i = pools->all->len; i-- > 0;) {
         Pool *pool = pools->all->pdata[i];
         guint target = pool_target(pools, pool);
+        guint room = admission_under_pressure(pools->core->admission) ? 0 : target;
         for (GList *link = pool->ready.tail, *previous; link; link = previous) {
             previous = link->prev;
-            if (pool->ready.length > target || latch_fired(machine_ended(link->data))) {
+            if (pool->ready.length > room || latch_fired(machine_ended(link->data))) {
                 g_ptr_array_add(surplus, link->data);
                 g_queue_delete_link(&pool->ready, link);
             }
@@ -146,12 +147,12 @@ static Pool *neediest(Pools *pools, uint64_t *pooled_mib)
     *pooled_mib = 0;
     for (guint i = 0; i < pools->all->len; i++) {
         Pool *pool = pools->all->pdata[i];
-        *pooled_mib += (uint64_t)pool->ready.length * pool->base->resources.memory_mib;
+        *pooled_mib += (uint64_t)pool->ready.length * pool->base->manifest->resources.memory_mib;
         if (pool->ready.length < pool_target(pools, pool) && clock_monotonic_us() >= pool->retry_us &&
             (!best || pool->ready.length < best->ready.length))
             best = pool;
     }
-    *pooled_mib += best ? best->base->resources.memory_mib : 0;
+    *pooled_mib += best ? best->base->manifest->resources.memory_mib : 0;
     return best;
 }
 
@@ -178,15 +179,16 @@ static Machine *make_warm(Pools *pools, const Pool *pool, GError **error)
 {
     const Ctx *ctx = &pools->core->ctx;
     const Template *template = pool->base->template;
+    const Identity nobody = { .user = template->user };
     g_autoptr(MachineOnTrial) machine =
         yield(pools, error) ? base_start_machine(pools->core, ctx, pool->base, error) : NULL;
-    if (!machine || !prime_identity(machine, ctx, template, NULL, (StringList){ 0 }, error))
+    if (!machine || !prime_start(machine, ctx, &nobody, false, error))
         return NULL;
     for (const char *const *const *argv = template->warm_commands; *argv && !in_a_hurry(pools, pool); argv++)
         if (!yield(pools, error) || !prime_run(machine, ctx, *argv, error))
             return NULL;
     for (int round = 0; round < 2; round++)
-        if (!prime_identity(machine, ctx, template, NULL, (StringList){ 0 }, error) ||
+        if (!prime_start(machine, ctx, &nobody, false, error) ||
             !prime_run(machine, ctx, (const char *[]){ "true", NULL }, error))
             return NULL;
     return machine_set_running(machine, ctx, false, error) ? g_steal_pointer(&machine) : NULL;
@@ -210,7 +212,8 @@ static void refill(Pools *pools, Pool *pool)
         target = pool_target(pools, pool);
     }
     log_debug("pool of %s with %u vCPU and %u MiB: %u of %u ready", pool->base->template->name,
-              pool->base->resources.vcpus, pool->base->resources.memory_mib, ready, target);
+              pool->base->manifest->resources.vcpus, pool->base->manifest->resources.memory_mib, ready,
+              target);
 }
 
 static void refill_main(void *data)
@@ -223,7 +226,7 @@ static void refill_main(void *data)
         /* A machine is pooled only if a create could be admitted to use it. */
         uint64_t pooled_mib;
         Pool *pool = neediest(pools, &pooled_mib);
-        refilled = pool && admission_has_room(pools->core->admission, pooled_mib);
+        refilled = pool && admission_check(pools->core->admission, pooled_mib, NULL);
         if (refilled)
             refill(pools, pool);
     } while (bell_wait(&pools->bell, &pools->core->ctx, refilled ? 0 : REVIEW_INTERVAL_MS));

@@ -1,10 +1,13 @@
 #include "core/prime.h"
 
+#include "base/crypto.h"
 #include "core/agent.h"
 
 #include <string.h>
 
 #define HOSTNAME_ID_DIGITS 12
+#define CLOCK_LAG_MAX_US (20 * US_PER_MS)
+#define CLOCK_TIMEOUT_MS (5 * MS_PER_SECOND)
 
 static bool exchange(AgentCall *call, const Ctx *ctx, uint8_t type, CodecFunc *func, const void *message,
                      GError **error)
@@ -16,26 +19,44 @@ static bool exchange(AgentCall *call, const Ctx *ctx, uint8_t type, CodecFunc *f
     return true;
 }
 
-bool prime_identity(Machine *machine, const Ctx *ctx, const Template *template, const Uuid *sandbox,
-                    StringList env, GError **error)
+static bool send_start(Machine *machine, const Ctx *ctx, GuestStart *start, GError **error)
 {
     g_autoptr(AgentCall) call = agent_call_open_machine(machine, ctx, error);
-    if (!call)
-        return false;
-    g_autofree char *hostname =
-        g_strndup(id_format_compact(sandbox ? sandbox : machine_id(machine)).text, HOSTNAME_ID_DIGITS);
-    GuestStart start = {
-        .flags = GUEST_START_RESTORED | GUEST_START_IDENTITY,
-        .wall_us = clock_wall_us(),
-        .hostname = hostname,
-        .user = template->user,
-        .env = env,
-    };
-    Uuid guest_machine_id = uuid_random(), boot_id = uuid_random();
-    memcpy(start.machine_id, guest_machine_id.bytes, sizeof start.machine_id);
+    crypto_random(start->seed, sizeof start->seed);
+    start->wall_us = clock_wall_us();
+    return call && exchange(call, ctx, GUEST_START, guest_start_codec, start, error);
+}
+
+/* The guest's clock is left behind by as long as the frame took to reach it, and the first after a restore is
+ * slow. */
+static bool start_on_time(Machine *machine, const Ctx *ctx, GuestStart *start, GError **error)
+{
+    return send_start(machine, ctx, start, error) && (clock_wall_us() - start->wall_us < CLOCK_LAG_MAX_US ||
+                                                      send_start(machine, ctx, &(GuestStart){ 0 }, error));
+}
+
+bool prime_start(Machine *machine, const Ctx *ctx, const Identity *identity, bool disconnect, GError **error)
+{
+    GuestStart start = { .flags = GUEST_START_RESTORED | (disconnect ? GUEST_START_DISCONNECT : 0) };
+    if (!identity)
+        return start_on_time(machine, ctx, &start, error);
+
+    const Uuid *id = identity->sandbox ? identity->sandbox : machine_id(machine);
+    g_autofree char *hostname = g_strndup(id_format_compact(id).text, HOSTNAME_ID_DIGITS);
+    Uuid boot_id = uuid_random();
+    start.flags |= GUEST_START_IDENTITY;
+    start.hostname = hostname;
+    start.user = identity->user;
+    start.env = identity->env;
+    memcpy(start.machine_id, id->bytes, sizeof start.machine_id);
     memcpy(start.boot_id, boot_id.bytes, sizeof start.boot_id);
-    crypto_random(start.seed, sizeof start.seed);
-    return exchange(call, ctx, GUEST_START, guest_start_codec, &start, error);
+    return start_on_time(machine, ctx, &start, error);
+}
+
+void prime_clock(Machine *machine, const Ctx *ctx)
+{
+    Ctx brief = ctx_with_timeout(ctx, CLOCK_TIMEOUT_MS);
+    start_on_time(machine, &brief, &(GuestStart){ 0 }, NULL);
 }
 
 bool prime_run(Machine *machine, const Ctx *ctx, const char *const *argv, GError **error)
@@ -57,8 +78,10 @@ bool prime_run(Machine *machine, const Ctx *ctx, const char *const *argv, GError
     return true;
 }
 
-bool prime_sync(Machine *machine, const Ctx *ctx, GError **error)
+void prime_sync(Machine *machine, const Ctx *ctx, int64_t timeout_ms)
 {
-    g_autoptr(AgentCall) call = agent_call_open_machine(machine, ctx, error);
-    return call && exchange(call, ctx, GUEST_SYNC, NULL, NULL, error);
+    Ctx brief = ctx_with_timeout(ctx, timeout_ms);
+    g_autoptr(AgentCall) call = agent_call_open_machine(machine, &brief, NULL);
+    if (call)
+        exchange(call, &brief, GUEST_SYNC, NULL, NULL, NULL);
 }

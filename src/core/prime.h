@@ -1,17 +1,25 @@
-/* What the server tells a guest that has just been let run, before anybody else may use it. */
+/* What the server tells a guest around a start or a snapshot. */
 #pragma once
 
 #include "core/machine.h"
-#include "core/templates.h"
 
-/* Sets the clock, reseeds the kernel's generator, and gives the guest a new identity and its defaults for
- * commands. `sandbox` is NULL for a machine that belongs to nobody yet. */
-bool prime_identity(Machine *machine, const Ctx *ctx, const Template *template, const Uuid *sandbox,
-                    StringList env, GError **error);
+typedef struct {
+    const Uuid *sandbox; /* NULL for a machine that belongs to nobody yet */
+    const char *user;
+    StringList env;
+} Identity;
+
+/* For a guest that has just been started or claimed, before anybody else may use it. Sets the clock and
+ * reseeds the kernel's generator. With an `identity` it also gets a new host name, machine id and boot id,
+ * and its defaults for commands. With `disconnect`, its connections to the outside are reset. */
+bool prime_start(Machine *machine, const Ctx *ctx, const Identity *identity, bool disconnect, GError **error);
+
+/* These two are for a guest that may be busy or hostile, and must not hold up what is being done to it: they
+ * wait only briefly, and cannot fail. The first is for after a pause, through which all its clocks stood
+ * still. The second has it write its dirty pages to its disk. */
+void prime_clock(Machine *machine, const Ctx *ctx);
+void prime_sync(Machine *machine, const Ctx *ctx, int64_t timeout_ms);
 
 /* Runs a command for the caches that it fills, in the guest and in the VMM. Its output and exit code do not
  * matter, nor does it if the template lacks the program. */
 bool prime_run(Machine *machine, const Ctx *ctx, const char *const *argv, GError **error);
-
-/* Has the guest write its dirty pages to its disk. */
-bool prime_sync(Machine *machine, const Ctx *ctx, GError **error);

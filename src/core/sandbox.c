@@ -10,9 +10,12 @@ struct Sandboxes {
 struct Sandbox {
     Uuid id, org;
     Latch *doomed;
+    SandboxNotes notes;
 
     pthread_mutex_t lock;
     SandboxRow *row;
+    SandboxState passing_state;
+    Latch *passed; /* NULL unless it is in that state */
     Machine *machine;
     Latch *last_turn; /* NULL when the queue is empty */
     unsigned queue_length;
@@ -110,6 +113,18 @@ Latch *sandbox_doomed(const Sandbox *sandbox)
     return sandbox->doomed;
 }
 
+void sandbox_doom(Sandbox *sandbox)
+{
+    g_autoptr(GError) cause = NULL;
+    fail(&cause, BERTH_ERROR_CANCELLED, "the sandbox was deleted");
+    latch_fire(sandbox->doomed, cause);
+}
+
+SandboxNotes *sandbox_notes(Sandbox *sandbox)
+{
+    return &sandbox->notes;
+}
+
 SandboxRow *sandbox_row(Sandbox *sandbox)
 {
     hold_lock(&sandbox->lock);
@@ -118,11 +133,52 @@ SandboxRow *sandbox_row(Sandbox *sandbox)
     return row;
 }
 
+SandboxRow *sandbox_row_shown(Sandbox *sandbox)
+{
+    hold_lock(&sandbox->lock);
+    SandboxRow *row = sandbox_row_copy(sandbox->row);
+    if (sandbox->passed)
+        row->state = sandbox->passing_state;
+    return row;
+}
+
+/* With the lock held. */
+static void begin_passing(Sandbox *sandbox, SandboxState state)
+{
+    sandbox->passing_state = state;
+    if (!sandbox->passed)
+        sandbox->passed = latch_new();
+}
+
+/* With the lock held. */
+static void end_passing(Sandbox *sandbox)
+{
+    if (sandbox->passed)
+        latch_fire(sandbox->passed, NULL);
+    g_clear_pointer(&sandbox->passed, latch_unref);
+}
+
+void sandbox_show_state(Sandbox *sandbox, SandboxState state)
+{
+    hold_lock(&sandbox->lock);
+    begin_passing(sandbox, state);
+}
+
+bool sandbox_show_state_if_unused(Sandbox *sandbox, SandboxState state, int64_t active_us)
+{
+    hold_lock(&sandbox->lock);
+    bool unused = sandbox->users == 0 && sandbox->active_us == active_us;
+    if (unused)
+        begin_passing(sandbox, state);
+    return unused;
+}
+
 void sandbox_set_row(Sandbox *sandbox, const SandboxRow *row)
 {
     hold_lock(&sandbox->lock);
     sandbox_row_free(sandbox->row);
     sandbox->row = sandbox_row_copy(row);
+    end_passing(sandbox);
 }
 
 Machine *sandbox_machine(Sandbox *sandbox)
@@ -131,18 +187,27 @@ Machine *sandbox_machine(Sandbox *sandbox)
     return sandbox->machine ? machine_ref(sandbox->machine) : NULL;
 }
 
-Machine *sandbox_running_machine(Sandbox *sandbox, GError **error)
+Machine *sandbox_running_machine(Sandbox *sandbox, Latch **change, GError **error)
 {
     hold_lock(&sandbox->lock);
-    SandboxState state = latch_fired(sandbox->doomed) ? SANDBOX_DELETING : sandbox->row->state;
+    SandboxState state = sandbox->passed ? sandbox->passing_state : sandbox->row->state;
+    if (latch_fired(sandbox->doomed))
+        state = SANDBOX_DELETING;
+    else if (change && sandbox->passed)
+        *change = latch_ref(sandbox->passed);
+    else if (change && state == SANDBOX_RUNNING && !sandbox->machine && sandbox->last_turn)
+        *change = latch_ref(sandbox->last_turn);
     if (state == SANDBOX_RUNNING && sandbox->machine)
         return machine_ref(sandbox->machine);
+
     IdText id = id_format(ID_SANDBOX, &sandbox->id);
     if (state == SANDBOX_FAILED)
         return fail_null(error, BERTH_ERROR_NOT_RUNNING, "sandbox %s has failed: %s", id.text,
                          sandbox->row->failure);
-    return fail_null(error, BERTH_ERROR_NOT_RUNNING, "sandbox %s is %s, not running", id.text,
-                     state == SANDBOX_RUNNING ? "stopping" : sandbox_state_names[state]);
+    bool stopped = state == SANDBOX_PAUSED || state == SANDBOX_SUSPENDED;
+    return fail_null(error, BERTH_ERROR_NOT_RUNNING, "sandbox %s is %s, not running%s", id.text,
+                     sandbox_state_names[state == SANDBOX_RUNNING ? SANDBOX_RESTORING : state],
+                     stopped ? "; wake it first" : "");
 }
 
 void sandbox_set_machine(Sandbox *sandbox, Machine *machine)
@@ -170,9 +235,8 @@ unsigned sandbox_queue_length(Sandbox *sandbox)
 
 void turn_wait(const Turn *turn)
 {
-    /* The wait fails only for want of a descriptor, and going ahead is never an option. */
-    while (turn->previous && !ctx_wait_latch(ctx_background(), turn->previous, NULL))
-        ctx_sleep(ctx_background(), 10, NULL);
+    if (turn->previous)
+        latch_wait(turn->previous);
 }
 
 void turn_end(Turn *turn)
@@ -182,6 +246,7 @@ void turn_end(Turn *turn)
         return;
     turn_wait(turn);
     hold_lock(&sandbox->lock);
+    end_passing(sandbox);
     if (--sandbox->queue_length == 0)
         g_clear_pointer(&sandbox->last_turn, latch_unref);
     latch_fire(turn->over, NULL);
@@ -206,8 +271,12 @@ Idleness sandbox_idleness(Sandbox *sandbox)
 {
     hold_lock(&sandbox->lock);
     bool in_use = sandbox->users > 0 || sandbox->row->state == SANDBOX_CREATING;
-    return (Idleness){ in_use ? clock_wall_us() : sandbox->active_us, sandbox->row->idle_timeout_ms,
-                       sandbox->row->idle_action };
+    return (Idleness){ in_use ? clock_wall_us() : sandbox->active_us,
+                       sandbox->row->idle_timeout_ms,
+                       sandbox->row->idle_action,
+                       sandbox->row->state,
+                       sandbox->row->held,
+                       sandbox->row->updated_us };
 }
 
 bool sandbox_doom_if_unused(Sandbox *sandbox, int64_t active_us)
@@ -215,7 +284,7 @@ bool sandbox_doom_if_unused(Sandbox *sandbox, int64_t active_us)
     hold_lock(&sandbox->lock);
     if (sandbox->users || sandbox->active_us != active_us)
         return false;
-    latch_fire(sandbox->doomed, NULL);
+    sandbox_doom(sandbox);
     return true;
 }
 

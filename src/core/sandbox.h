@@ -25,14 +25,30 @@ void sandbox_unref(Sandbox *sandbox);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Sandbox, sandbox_unref)
 
 const Uuid *sandbox_id(const Sandbox *sandbox);
-/* A copy of its row as it now stands. */
+/* A copy of its row as it was last recorded. */
 SandboxRow *sandbox_row(Sandbox *sandbox);
+/* The same, but in the state that it is passing through, if any. */
+SandboxRow *sandbox_row_shown(Sandbox *sandbox);
 /* A reference, or NULL. */
 Machine *sandbox_machine(Sandbox *sandbox);
-/* The same, but fails with NOT_RUNNING, and the reason, unless it can take a call. */
-Machine *sandbox_running_machine(Sandbox *sandbox, GError **error);
+/* The same, but fails with NOT_RUNNING, and the reason, unless it can take a call. If it is passing
+ * from one state to another, `change`, unless NULL, is also given a latch to wait for. */
+Machine *sandbox_running_machine(Sandbox *sandbox, Latch **change, GError **error);
 /* Fired when a delete has been accepted, to cancel what is ahead of it. */
 Latch *sandbox_doomed(const Sandbox *sandbox);
+void sandbox_doom(Sandbox *sandbox);
+
+#define RECOVERIES_MAX 3
+
+/* What other files keep about a sandbox. Times are monotonic, and 0 is never. */
+typedef struct {
+    _Atomic uint32_t reserved_mib;
+    _Atomic int64_t rolling_due_us, suspend_retry_us;
+    _Atomic bool rolling, being_evicted;
+    int64_t recoveries_us[RECOVERIES_MAX]; /* the latest, oldest first; for the holder of the turn */
+} SandboxNotes;
+
+SandboxNotes *sandbox_notes(Sandbox *sandbox);
 
 typedef struct {
     Sandbox *sandbox;
@@ -54,6 +70,11 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Turn, turn_end)
 void sandbox_set_row(Sandbox *sandbox, const SandboxRow *row);
 void sandbox_set_machine(Sandbox *sandbox, Machine *machine);
 
+/* These two are also for the holder of the turn. They show a passing state, in which it takes no calls, until
+ * the next row is set or the turn ends. The second does not if it has been used since `active_us`. */
+void sandbox_show_state(Sandbox *sandbox, SandboxState state);
+bool sandbox_show_state_if_unused(Sandbox *sandbox, SandboxState state, int64_t active_us);
+
 /* Between these two it is not idle. */
 void sandbox_begin_use(Sandbox *sandbox);
 void sandbox_end_use(Sandbox *sandbox);
@@ -62,6 +83,9 @@ typedef struct {
     int64_t active_us; /* now, while it is in use */
     int64_t timeout_ms;
     IdleAction action;
+    SandboxState state;
+    bool held;
+    int64_t updated_us;
 } Idleness;
 
 Idleness sandbox_idleness(Sandbox *sandbox);

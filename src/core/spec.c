@@ -4,6 +4,8 @@
 #include "core/bases.h"
 #include "core/internal.h"
 #include "core/orgs.h"
+#include "core/roots.h"
+#include "core/snapshots.h"
 
 #include <string.h>
 
@@ -24,7 +26,7 @@ static bool check_name(const char *name, GError **error)
     return true;
 }
 
-bool spec_check_metadata(json_t *metadata, GError **error)
+static bool check_metadata(json_t *metadata, GError **error)
 {
     if (json_object_size(metadata) > SANDBOX_METADATA_MAX_KEYS)
         return fail_field(error, BERTH_ERROR_INVALID, "metadata", "metadata can have at most %d keys",
@@ -78,14 +80,12 @@ static char *env_purpose(const SandboxRow *row)
     return g_strconcat("environment of ", id_format(ID_SANDBOX, &row->id).text, NULL);
 }
 
-static bool seal_env(Core *core, const Ctx *ctx, const json_t *env, SandboxRow *row, GError **error)
+static bool seal_env(Core *core, const Ctx *ctx, GBytes *env, SandboxRow *row, GError **error)
 {
-    g_autoptr(GString) packed = g_string_new(NULL);
-    if (!pack_env(env, packed, error))
-        return false;
+    size_t size;
+    const void *packed = g_bytes_get_data(env, &size);
     g_autofree char *purpose = env_purpose(row);
-    return packed->len == 0 ||
-           (row->sealed_env = org_seal(core, ctx, &row->org, purpose, packed->str, packed->len, error));
+    return size == 0 || (row->sealed_env = org_seal(core, ctx, &row->org, purpose, packed, size, error));
 }
 
 GBytes *spec_open_env(Core *core, const Ctx *ctx, const SandboxRow *row, GError **error)
@@ -130,32 +130,145 @@ static bool check_digest(Core *core, const TemplateChoice *choice, GError **erro
     return base != NULL;
 }
 
-SandboxRow *spec_to_row(Core *core, const Ctx *ctx, const Caller *caller, const SandboxSpec *spec,
-                        GError **error)
+static bool check_interval(int64_t interval_ms, GError **error)
 {
-    TemplateChoice choice;
-    Resources resources;
-    if (!template_choose(spec->template_ref, &choice, error) || !check_digest(core, &choice, error) ||
-        !check_name(spec->name, error) || !spec_check_metadata(spec->metadata, error) ||
-        !resolve_resources(core->config, spec->resources, choice.defaults, &resources, error))
-        return NULL;
+    return interval_ms == 0 || interval_ms >= SANDBOX_SNAPSHOT_INTERVAL_MIN_MS ||
+           fail_field(error, BERTH_ERROR_INVALID, "snapshot_interval",
+                      "snapshot_interval must be at least %s, or null",
+                      duration_format(SANDBOX_SNAPSHOT_INTERVAL_MIN_MS).text);
+}
 
+static SandboxRow *row_new(const Core *core, const Uuid *org)
+{
     int64_t now_us = clock_wall_us();
-    g_autoptr(SandboxRow) row = g_new(SandboxRow, 1);
+    SandboxRow *row = g_new(SandboxRow, 1);
     *row = (SandboxRow){
         .id = uuid_random(),
-        .org = caller->org,
-        .name = g_strdup(spec->name),
+        .org = *org,
         .state = SANDBOX_CREATING,
-        .template_name = g_strdup(choice.name),
-        .resources = resources,
-        .metadata = spec->metadata ? json_deep_copy(spec->metadata) : json_object(),
-        .idle_timeout_ms = spec->idle_timeout_ms,
-        .idle_action = spec->idle_action,
         .node = g_strdup(core->node),
         .created_us = now_us,
         .updated_us = now_us,
         .active_us = now_us,
     };
-    return seal_env(core, ctx, spec->env, row, error) ? g_steal_pointer(&row) : NULL;
+    return row;
+}
+
+static bool take_template(Core *core, const SandboxSpec *spec, SandboxRow *row, GError **error)
+{
+    TemplateChoice choice;
+    if (!template_choose(spec->template_ref, &choice, error) || !check_digest(core, &choice, error))
+        return false;
+    row->template_name = g_strdup(choice.name);
+    return resolve_resources(core->config, spec->resources, choice.defaults, &row->resources, error);
+}
+
+static bool take_snapshot(Core *core, const Ctx *ctx, const SandboxSpec *spec, SandboxRow *row,
+                          GError **error)
+{
+    if (spec->template_ref)
+        return fail_field(error, BERTH_ERROR_INVALID, "snapshot", "give a template or a snapshot, not both");
+    g_autoptr(SnapshotRow) snapshot =
+        snapshot_get(core, ctx, &(Caller){ .org = row->org }, spec->snapshot, error);
+    if (!snapshot ||
+        !resolve_resources(core->config, spec->resources, snapshot->resources, &row->resources, error))
+        return false;
+    bool restores = snapshot->has_memory && !spec->boot;
+    if (restores && !resources_equal(row->resources, snapshot->resources))
+        return fail_field(
+            error, BERTH_ERROR_INVALID, "resources",
+            "the snapshot's memory fits only its own size (%u vCPU, %u MiB, a disk of %u MiB); leave "
+            "resources out, or boot from its disk with \"memory\": false",
+            snapshot->resources.vcpus, snapshot->resources.memory_mib, snapshot->resources.disk_mib);
+    g_autoptr(Manifest) manifest = root_load(core, ctx, &row->org, snapshot->root, error);
+    if (!manifest || (restores && !bases_check_root(core->bases, ctx, &row->org, snapshot->root, error)))
+        return false;
+
+    row->template_name = g_strdup(manifest->template_name);
+    row->head = g_bytes_ref(snapshot->root);
+    row->head_snapshot = snapshot->id;
+    g_autoptr(GBytes) env = spec->env ? NULL : blob_get_bytes(core->store, ctx, &manifest->env, error);
+    return spec->env || (env && seal_env(core, ctx, env, row, error));
+}
+
+SandboxRow *spec_to_row(Core *core, const Ctx *ctx, const Caller *caller, const SandboxSpec *spec,
+                        GError **error)
+{
+    g_autoptr(GString) packed = g_string_new(NULL);
+    if (!check_name(spec->name, error) || !check_metadata(spec->metadata, error) ||
+        !check_interval(spec->snapshot_interval_ms, error) || !pack_env(spec->env, packed, error))
+        return NULL;
+
+    g_autoptr(SandboxRow) row = row_new(core, &caller->org);
+    row->name = g_strdup(spec->name);
+    row->metadata = spec->metadata ? json_deep_copy(spec->metadata) : json_object();
+    row->idle_timeout_ms = spec->idle_timeout_ms;
+    row->idle_action = spec->idle_action;
+    row->snapshot_interval_ms = spec->snapshot_interval_ms;
+    row->on_failure = spec->on_failure;
+    g_autoptr(GBytes) env = g_string_free_to_bytes(g_steal_pointer(&packed));
+    bool taken =
+        spec->snapshot ? take_snapshot(core, ctx, spec, row, error) : take_template(core, spec, row, error);
+    return taken && seal_env(core, ctx, env, row, error) ? g_steal_pointer(&row) : NULL;
+}
+
+SandboxRow *spec_child_row(Core *core, const Ctx *ctx, const SandboxRow *parent, GError **error)
+{
+    g_autoptr(SandboxRow) row = row_new(core, &parent->org);
+    row->template_name = g_strdup(parent->template_name);
+    row->resources = parent->resources;
+    row->metadata = json_incref(parent->metadata);
+    row->idle_timeout_ms = parent->idle_timeout_ms;
+    row->idle_action = parent->idle_action;
+    row->snapshot_interval_ms = parent->snapshot_interval_ms;
+    row->on_failure = parent->on_failure;
+    row->head = g_bytes_ref(parent->head);
+    row->head_snapshot = parent->head_snapshot;
+    g_autoptr(GBytes) env = spec_open_env(core, ctx, parent, error);
+    return env && seal_env(core, ctx, env, row, error) ? g_steal_pointer(&row) : NULL;
+}
+
+/* A number is -1 where it is to stay as it is. */
+struct Amendment {
+    json_t *metadata;
+    int64_t idle_timeout_ms, snapshot_interval_ms;
+    int idle_action, on_failure;
+};
+
+Amendment *amendment_new(const SandboxChange *change, GError **error)
+{
+    if (!check_metadata(change->metadata, error) ||
+        (change->snapshot_interval_ms && !check_interval(*change->snapshot_interval_ms, error)))
+        return NULL;
+    Amendment *amendment = g_new(Amendment, 1);
+    *amendment = (Amendment){
+        .metadata = json_deep_copy(change->metadata),
+        .idle_timeout_ms = change->idle_timeout_ms ? *change->idle_timeout_ms : -1,
+        .snapshot_interval_ms = change->snapshot_interval_ms ? *change->snapshot_interval_ms : -1,
+        .idle_action = change->idle_action ? (int)*change->idle_action : -1,
+        .on_failure = change->on_failure ? (int)*change->on_failure : -1,
+    };
+    return amendment;
+}
+
+void amendment_free(Amendment *amendment)
+{
+    json_decref(amendment->metadata);
+    g_free(amendment);
+}
+
+void amendment_apply(const Amendment *amendment, SandboxRow *row)
+{
+    if (amendment->metadata) {
+        json_decref(row->metadata);
+        row->metadata = json_incref(amendment->metadata);
+    }
+    if (amendment->idle_timeout_ms >= 0)
+        row->idle_timeout_ms = amendment->idle_timeout_ms;
+    if (amendment->snapshot_interval_ms >= 0)
+        row->snapshot_interval_ms = amendment->snapshot_interval_ms;
+    if (amendment->idle_action >= 0)
+        row->idle_action = (IdleAction)amendment->idle_action;
+    if (amendment->on_failure >= 0)
+        row->on_failure = (OnFailure)amendment->on_failure;
 }

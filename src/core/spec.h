@@ -6,7 +6,15 @@
 /* The row of a new sandbox, in the state CREATING. */
 SandboxRow *spec_to_row(Core *core, const Ctx *ctx, const Caller *caller, const SandboxSpec *spec,
                         GError **error);
-bool spec_check_metadata(json_t *metadata, GError **error);
+/* The same for a fork's child. It has its parent's head, variables and settings. */
+SandboxRow *spec_child_row(Core *core, const Ctx *ctx, const SandboxRow *parent, GError **error);
+
+/* A SandboxChange that has been checked, and that owns its values. */
+typedef struct Amendment Amendment;
+
+Amendment *amendment_new(const SandboxChange *change, GError **error);
+void amendment_free(Amendment *amendment);
+void amendment_apply(const Amendment *amendment, SandboxRow *row);
 
 /* The variables that spec_to_row() sealed into the row, packed as a StringList is. */
 GBytes *spec_open_env(Core *core, const Ctx *ctx, const SandboxRow *row, GError **error);

@@ -7,3 +7,6 @@
 /* Collects now, and rewrites every pack that holds deleted data. The server also collects by itself. */
 bool storage_collect(Core *core, const Ctx *ctx, const Caller *caller, CollectReport *report, GError **error);
 bool storage_check(Core *core, const Ctx *ctx, const Caller *caller, CheckReport *report, GError **error);
+
+/* For core_open(): collects every `[store] collect_interval` until the core closes. */
+bool storage_start_collector(Core *core, GError **error);

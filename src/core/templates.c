@@ -50,6 +50,7 @@ Template *template_open_default(const Config *config, const Ctx *ctx, const Prog
     *template = (Template){
         .name = TEMPLATE_DEFAULT,
         .digest = g_strconcat(DIGEST_LEAD, digest_format(&images->base_digest).text, NULL),
+        .system_disk_digest = images->kernel_digest,
         .user = "user",
         .warm_commands = default_warm_commands,
         .root_disk_fd = -1,

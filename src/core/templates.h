@@ -13,6 +13,7 @@ typedef struct {
     const char *name;
     char *digest;         /* "sha256:HEX", of the root disk */
     Digest system_digest; /* of the kernel, its modules and the agent */
+    Digest system_disk_digest;
     const char *user;
     /* Commands that its sandboxes are likely to run first. Ends with NULL. */
     const char *const *const *warm_commands;

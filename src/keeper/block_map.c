@@ -1,5 +1,9 @@
 /* No slot is overwritten while a block is in it. A change first stores its blocks in free slots, which can
- * fail, and only then points the layer at them and frees the old ones, which cannot. */
+ * fail, and only then points the layer at them and frees the old ones, which cannot.
+ *
+ * Writes go to the top layer. A freeze moves that down to be the frozen one, which a snapshot reads at
+ * leisure, and settling moves it down again. Saved blocks stay in the scratch file, so that the guest reads
+ * back what it wrote without the store or the server. */
 #include "keeper/block_map.h"
 
 #include "base/cleanup.h"
@@ -9,19 +13,32 @@
 #include <inttypes.h>
 #include <string.h>
 
+#define FULL_DISK_RETRY_MS 250
+
+enum {
+    TOP,
+    FROZEN,
+    SETTLED,
+    LAYER_COUNT,
+};
+
 struct BlockMap {
     BlockSource *base;
+    bool waits_for_space;
+    _Atomic unsigned stalled_writes;
     /* Held while the scratch file is read or written, so that a slot is not reused under a reader. Never
      * held while the base is read, which can take any time. */
     pthread_mutex_t lock;
-    BlockLayer *layer;
+    BlockLayer *layers[LAYER_COUNT];
     Scratch *scratch;
 };
 
 BlockMap *block_map_new(BlockSource *base, int scratch_fd)
 {
     BlockMap *map = g_new(BlockMap, 1);
-    *map = (BlockMap){ .base = base, .layer = block_layer_new(), .scratch = scratch_new(scratch_fd) };
+    *map = (BlockMap){ .base = base, .scratch = scratch_new(scratch_fd) };
+    for (int i = 0; i < LAYER_COUNT; i++)
+        map->layers[i] = block_layer_new();
     pthread_mutex_init(&map->lock, NULL);
     return map;
 }
@@ -29,7 +46,8 @@ BlockMap *block_map_new(BlockSource *base, int scratch_fd)
 void block_map_free(BlockMap *map)
 {
     block_source_free(map->base);
-    block_layer_free(map->layer);
+    for (int i = 0; i < LAYER_COUNT; i++)
+        block_layer_free(map->layers[i]);
     scratch_free(map->scratch);
     pthread_mutex_destroy(&map->lock);
     g_free(map);
@@ -64,6 +82,15 @@ static Cut cut_range(uint64_t offset, uint64_t size)
     return (Cut){ head, size - head - tail, tail };
 }
 
+/* With the lock held. The run that the guest sees. */
+static BlockRun visible_run(const BlockMap *map, uint64_t block, uint64_t end)
+{
+    BlockRun run = block_layer_get(map->layers[TOP], block, end);
+    for (int i = TOP + 1; i < LAYER_COUNT && run.kind == BLOCK_UNCHANGED; i++)
+        run = block_layer_get(map->layers[i], block, block + run.count);
+    return run;
+}
+
 /* With the lock held. Leaves `out` alone if the run is unchanged. */
 static bool load_run(BlockMap *map, BlockRun run, uint8_t *out, GError **error)
 {
@@ -79,7 +106,7 @@ static bool read_blocks(BlockMap *map, const Ctx *ctx, uint64_t block, uint64_t 
         BlockRun run;
         {
             hold_lock(&map->lock);
-            run = block_layer_get(map->layer, block, end);
+            run = visible_run(map, block, end);
             if (!load_run(map, run, out, error))
                 return false;
         }
@@ -161,7 +188,7 @@ static bool stage_patch(BlockMap *map, GArray *staged, const Patch *patch, GErro
         return true;
     /* Another thread may have written to the block since it was prepared. */
     uint64_t block = patch->offset / BLOCK_BYTES;
-    if (!load_run(map, block_layer_get(map->layer, block, block + 1), patch->block, error))
+    if (!load_run(map, visible_run(map, block, block + 1), patch->block, error))
         return false;
     if (patch->data)
         memcpy(patch->block + patch->offset % BLOCK_BYTES, patch->data, patch->size);
@@ -170,22 +197,33 @@ static bool stage_patch(BlockMap *map, GArray *staged, const Patch *patch, GErro
     return stage_blocks(map, staged, block, 1, patch->block, error);
 }
 
-static void commit_run(BlockMap *map, BlockRun run)
+/* Frees the slots of a layer that `run` hides for good. The settled layer may not be given `run` for a while,
+ * so it must stop naming them. */
+static void release_under(BlockMap *map, BlockLayer *layer, BlockRun run)
 {
     for (uint64_t block = run.block, end = block + run.count; block < end;) {
-        BlockRun old = block_layer_get(map->layer, block, end);
-        if (old.kind == BLOCK_STORED && run.kind == BLOCK_ZERO)
-            scratch_discard(map->scratch, old.slot, (uint32_t)old.count);
-        else if (old.kind == BLOCK_STORED)
-            scratch_release(map->scratch, old.slot, (uint32_t)old.count);
+        BlockRun old = block_layer_get(layer, block, end);
         block += old.count;
+        if (old.kind != BLOCK_STORED)
+            continue;
+        (run.kind == BLOCK_ZERO ? scratch_discard : scratch_release)(map->scratch, old.slot,
+                                                                     (uint32_t)old.count);
+        if (layer == map->layers[SETTLED])
+            block_layer_set(layer, (BlockRun){ old.block, old.count, BLOCK_ZERO });
     }
-    block_layer_set(map->layer, run);
+}
+
+static void put_run(BlockMap *map, int layer, BlockRun run)
+{
+    release_under(map, map->layers[layer], run);
+    if (layer == TOP)
+        release_under(map, map->layers[SETTLED], run);
+    block_layer_set(map->layers[layer], run);
 }
 
 /* Writes `data`, or zeros if that is NULL. */
-static bool change_range(BlockMap *map, const Ctx *ctx, uint64_t offset, const uint8_t *data, uint64_t size,
-                         GError **error)
+static bool try_change(BlockMap *map, const Ctx *ctx, uint64_t offset, const uint8_t *data, uint64_t size,
+                       GError **error)
 {
     if (!check_range(map, offset, size, error))
         return false;
@@ -205,11 +243,29 @@ static bool change_range(BlockMap *map, const Ctx *ctx, uint64_t offset, const u
     for (guint i = 0; i < staged->len; i++) {
         BlockRun run = g_array_index(staged, BlockRun, i);
         if (stored)
-            commit_run(map, run);
+            put_run(map, TOP, run);
         else if (run.kind == BLOCK_STORED)
             scratch_release(map->scratch, run.slot, (uint32_t)run.count);
     }
     return stored;
+}
+
+static bool change_range(BlockMap *map, const Ctx *ctx, uint64_t offset, const uint8_t *data, uint64_t size,
+                         GError **error)
+{
+    for (;;) {
+        g_autoptr(GError) failure = NULL;
+        if (try_change(map, ctx, offset, data, size, &failure))
+            return true;
+        if (!map->waits_for_space || !error_is(failure, BERTH_ERROR_NO_SPACE))
+            return fail_with(error, failure);
+        /* Nothing announces that a disk has space again. */
+        map->stalled_writes++;
+        bool waited = ctx_sleep(ctx, FULL_DISK_RETRY_MS, error);
+        map->stalled_writes--;
+        if (!waited)
+            return false;
+    }
 }
 
 bool block_map_write(BlockMap *map, const Ctx *ctx, uint64_t offset, const void *data, size_t size,
@@ -223,11 +279,23 @@ bool block_map_zero(BlockMap *map, const Ctx *ctx, uint64_t offset, uint64_t siz
     return change_range(map, ctx, offset, NULL, size, error);
 }
 
+void block_map_outlast_full_disk(BlockMap *map, size_t spill_bytes)
+{
+    hold_lock(&map->lock);
+    map->waits_for_space = true;
+    scratch_allow_spill(map->scratch, spill_bytes);
+}
+
+bool block_map_is_stalled(const BlockMap *map)
+{
+    return map->stalled_writes > 0;
+}
+
 /* The first block from this one on that is of another kind, or `end`. */
-static uint64_t skip_kind(const BlockMap *map, BlockKind kind, uint64_t block, uint64_t end)
+static uint64_t skip_kind(const BlockLayer *layer, BlockKind kind, uint64_t block, uint64_t end)
 {
     while (block < end) {
-        BlockRun run = block_layer_get(map->layer, block, end);
+        BlockRun run = block_layer_get(layer, block, end);
         if (run.kind != kind)
             break;
         block += run.count;
@@ -235,17 +303,61 @@ static uint64_t skip_kind(const BlockMap *map, BlockKind kind, uint64_t block, u
     return block;
 }
 
+/* Moves all of a layer into the one below it, and leaves it empty. */
+static void sink(BlockMap *map, int layer)
+{
+    hold_lock(&map->lock);
+    BlockLayer *upper = map->layers[layer], *lower = map->layers[layer + 1];
+    uint64_t end = blocks_in(block_map_size(map));
+    if (skip_kind(lower, BLOCK_UNCHANGED, 0, end) == end) {
+        map->layers[layer] = lower;
+        map->layers[layer + 1] = upper;
+        return;
+    }
+    for (uint64_t block = 0; (block = skip_kind(upper, BLOCK_UNCHANGED, block, end)) < end;) {
+        BlockRun run = block_layer_get(upper, block, end);
+        put_run(map, layer + 1, run);
+        block += run.count;
+    }
+    block_layer_free(upper);
+    map->layers[layer] = block_layer_new();
+}
+
+void block_map_freeze(BlockMap *map)
+{
+    sink(map, TOP);
+}
+
+void block_map_settle(BlockMap *map)
+{
+    sink(map, FROZEN);
+}
+
 bool block_map_next_change(BlockMap *map, BlockChange *change)
 {
     hold_lock(&map->lock);
+    const BlockLayer *frozen = map->layers[FROZEN];
     uint64_t end = blocks_in(block_map_size(map));
-    uint64_t first = skip_kind(map, BLOCK_UNCHANGED, blocks_in(change->offset + change->size), end);
+    uint64_t first = skip_kind(frozen, BLOCK_UNCHANGED, blocks_in(change->offset + change->size), end);
     if (first >= end)
         return false;
-    BlockKind kind = block_layer_get(map->layer, first, end).kind;
-    uint64_t stop = skip_kind(map, kind, first, end) * BLOCK_BYTES;
-    change->offset = first * BLOCK_BYTES;
-    change->size = MIN(stop, block_map_size(map)) - change->offset;
-    change->zero = kind == BLOCK_ZERO;
+    BlockKind kind = block_layer_get(frozen, first, end).kind;
+    *change = (BlockChange){ first * BLOCK_BYTES, (skip_kind(frozen, kind, first, end) - first) * BLOCK_BYTES,
+                             kind == BLOCK_ZERO };
+    return true;
+}
+
+bool block_map_read_frozen(BlockMap *map, uint64_t offset, void *buffer, size_t size, GError **error)
+{
+    hold_lock(&map->lock);
+    uint8_t *out = buffer;
+    for (uint64_t block = offset / BLOCK_BYTES, end = block + size / BLOCK_BYTES; block < end;) {
+        BlockRun run = block_layer_get(map->layers[FROZEN], block, end);
+        g_assert(run.kind != BLOCK_UNCHANGED);
+        if (!load_run(map, run, out, error))
+            return false;
+        block += run.count;
+        out += run.count * BLOCK_BYTES;
+    }
     return true;
 }

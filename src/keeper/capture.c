@@ -1,106 +1,170 @@
+/* A running guest is frozen only while its changed pages are copied aside, and they are sent once it runs
+ * again. A paused one has time, so its pages go straight out and take no memory. */
 #include "keeper/capture.h"
 
 #include "base/cleanup.h"
 #include "base/io.h"
 
-#include <sys/stat.h>
-
-#define PIECE_BYTES (256 * KIB)
+#include <malloc.h>
+#include <string.h>
+#include <sys/mman.h>
 
 typedef struct {
+    Guest *guest;
     Channel *channel;
     const Ctx *ctx;
-} Sink;
+    bool streaming;
+    GArray *extents; /* of KeeperExtent, not yet sent */
+    uint8_t *pages;  /* their data */
+    size_t used, capacity;
+} Capture;
 
-static bool send_extent(const Sink *sink, uint8_t type, uint64_t offset, const uint8_t *data, size_t size,
-                        GError **error)
+static void capture_clear(Capture *capture)
 {
-    KeeperExtent extent = { offset, { data, (uint32_t)size } };
-    return channel_send(sink->channel, sink->ctx, type, keeper_extent_codec, &extent, error);
+    g_array_unref(capture->extents);
+    if (capture->pages)
+        munmap(capture->pages, capture->capacity);
+    malloc_trim(0);
 }
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Capture, capture_clear)
 
-static bool send_state(const Sink *sink, GBytes *state, GError **error)
+/* Room for all of memory, of which only what is used is ever backed. Huge pages fault in several times
+ * faster. */
+static bool make_room(Capture *capture, GError **error)
 {
-    size_t size;
-    const uint8_t *data = g_bytes_get_data(state, &size);
-    for (size_t done = 0; done < size; done += PIECE_BYTES)
-        if (!channel_send_bytes(sink->channel, sink->ctx, KEEPER_STATE, data + done,
-                                MIN(size - done, PIECE_BYTES), error))
-            return false;
+    capture->capacity = capture->streaming ? KEEPER_EXTENT_MAX_BYTES : capture->guest->memory_bytes;
+    void *room = mmap(NULL, capture->capacity, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (room == MAP_FAILED)
+        return fail_errno(error, "cannot make room for the guest's changed pages");
+    madvise(room, capture->capacity, MADV_HUGEPAGE);
+    capture->pages = room;
     return true;
 }
 
-/* The guest booted on memory that was all zeros. */
-static bool send_pages(void *sink, uint64_t offset, const uint8_t *pages, size_t size, GError **error)
+static bool send_pages(Capture *capture, GError **error)
 {
-    for (size_t at = 0; at < size; at += VMM_PAGE_BYTES)
-        if (!bytes_are_zero(pages + at, VMM_PAGE_BYTES) &&
-            !send_extent(sink, KEEPER_MEMORY, offset + at, pages + at, VMM_PAGE_BYTES, error))
+    for (guint i = 0; i < capture->extents->len; i++)
+        if (!keeper_send_extent(capture->channel, capture->ctx, KEEPER_MEMORY,
+                                g_array_index(capture->extents, KeeperExtent, i), error))
             return false;
+    g_array_set_size(capture->extents, 0);
+    capture->used = 0;
     return true;
 }
 
-static bool send_disk(const Sink *sink, BlockMap *map, GError **error)
+static void add_page(Capture *capture, uint64_t offset, PageKind kind)
 {
-    g_autofree uint8_t *buffer = g_malloc(PIECE_BYTES);
-    for (BlockChange change = { 0 }; block_map_next_change(map, &change);) {
-        if (change.zero) {
-            KeeperZeros zeros = { change.offset, change.size };
-            if (!channel_send(sink->channel, sink->ctx, KEEPER_DISK_ZEROS, keeper_zeros_codec, &zeros, error))
-                return false;
+    GArray *extents = capture->extents;
+    KeeperExtent *last = extents->len ? &g_array_index(extents, KeeperExtent, extents->len - 1) : NULL;
+    if (last && last->kind == kind && last->offset + last->size == offset) {
+        last->size += PAGE_BYTES;
+        return;
+    }
+    KeeperExtent extent = { offset, PAGE_BYTES, kind, capture->pages + capture->used };
+    g_array_append_val(extents, extent);
+}
+
+static void add_freed(Capture *capture, uint64_t end)
+{
+    for (uint64_t offset; ledger_next_freed(capture->guest->ledger, end, &offset);)
+        add_page(capture, offset, PAGE_ABSENT);
+}
+
+static bool add_dirty(void *data, uint64_t offset, const uint8_t *pages, size_t size, GError **error)
+{
+    Capture *capture = data;
+    add_freed(capture, offset);
+    for (const uint8_t *page = pages; page < pages + size; page += PAGE_BYTES, offset += PAGE_BYTES) {
+        if (!ledger_page_changed(capture->guest->ledger, offset, page))
+            continue;
+        if (bytes_are_zero(page, PAGE_BYTES)) {
+            add_page(capture, offset, PAGE_ZERO);
             continue;
         }
-        for (uint64_t at = change.offset, end = at + change.size; at < end; at += PIECE_BYTES) {
-            size_t size = MIN(end - at, PIECE_BYTES);
-            if (!block_map_read(map, sink->ctx, at, buffer, size, error) ||
-                !send_extent(sink, KEEPER_DISK, at, buffer, size, error))
+        if (capture->used == capture->capacity && !send_pages(capture, error))
+            return false;
+        add_page(capture, offset, PAGE_STORED);
+        memcpy(capture->pages + capture->used, page, PAGE_BYTES);
+        capture->used += PAGE_BYTES;
+    }
+    return true;
+}
+
+static bool read_memory(Capture *capture, GError **error)
+{
+    ledger_begin(capture->guest->ledger);
+    if (!make_room(capture, error) ||
+        !vmm_read_dirty_pages(capture->guest->vmm, capture->ctx, add_dirty, capture, error))
+        return false;
+    add_freed(capture, capture->guest->memory_bytes);
+    return true;
+}
+
+static bool send_head(Capture *capture, int64_t frozen_us, GBytes *state, GError **error)
+{
+    return channel_send(capture->channel, capture->ctx, KEEPER_CAPTURED, keeper_captured_codec,
+                        &(KeeperCaptured){ frozen_us, capture->guest->generation }, error) &&
+           (!state || keeper_send_state(capture->channel, capture->ctx, state, error));
+}
+
+static bool freeze(Capture *capture, bool with_memory, GError **error)
+{
+    Guest *guest = capture->guest;
+    hold_lock(&guest->vmm_turn);
+    capture->streaming = !guest->running;
+    int64_t began_us = clock_monotonic_us();
+    /* The VMM has finished its disk requests by the time that it has stopped, and not before. */
+    if (!guest_check_can_stop(guest, error) || !guest_apply(guest, ctx_background(), true, error))
+        return false;
+    block_map_freeze(guest->root_disk);
+
+    g_autoptr(GBytes) state = NULL;
+    bool taken = (!with_memory || (state = vmm_save_state(guest->vmm, capture->ctx, error))) &&
+                 (!capture->streaming || send_head(capture, 0, state, error)) &&
+                 (!with_memory || read_memory(capture, error));
+    /* Whatever happened, and even if the server has gone. */
+    return guest_apply(guest, ctx_background(), false, taken ? error : NULL) && taken &&
+           (capture->streaming || send_head(capture, clock_monotonic_us() - began_us, state, error));
+}
+
+static bool send_disk(Capture *capture, GError **error)
+{
+    BlockMap *map = capture->guest->root_disk;
+    g_autofree uint8_t *buffer = g_malloc(KEEPER_EXTENT_MAX_BYTES);
+    for (BlockChange change = { 0 }; block_map_next_change(map, &change);) {
+        KeeperExtent piece = { change.offset, change.size, change.zero ? PAGE_ZERO : PAGE_STORED, buffer };
+        for (uint64_t end = change.offset + change.size; piece.offset < end; piece.offset += piece.size) {
+            if (!change.zero)
+                piece.size = MIN(end - piece.offset, KEEPER_EXTENT_MAX_BYTES);
+            if ((!change.zero && !block_map_read_frozen(map, piece.offset, buffer, piece.size, error)) ||
+                !keeper_send_extent(capture->channel, capture->ctx, KEEPER_DISK, piece, error))
                 return false;
         }
     }
     return true;
 }
 
-bool capture_send(Guest *guest, Channel *channel, GError **error)
+static bool send_all(Guest *guest, Channel *channel, const Ctx *ctx, bool with_memory, GError **error)
 {
-    Ctx ctx = ctx_with_peer(ctx_background(), channel_fd(channel));
-    Sink sink = { channel, &ctx };
-    hold_lock(&guest->vmm_turn);
-    if (guest->running || latch_fired(guest->ended))
-        return fail(error, BERTH_ERROR_CONFLICT, "only a paused guest can be captured");
-    g_autoptr(GBytes) state = vmm_save_state(guest->vmm, &ctx, error);
-    return state && send_state(&sink, state, error) &&
-           vmm_read_dirty_pages(guest->vmm, &ctx, send_pages, &sink, error) &&
-           send_disk(&sink, guest->root_disk, error);
+    g_auto(Capture) capture = { guest, channel, ctx,
+                                .extents = g_array_new(FALSE, FALSE, sizeof(KeeperExtent)) };
+    return freeze(&capture, with_memory, error) && send_pages(&capture, error) &&
+           send_disk(&capture, error) && ctx_check(ctx, error) &&
+           channel_send(channel, ctx, KEEPER_OK, NULL, NULL, error);
 }
 
-static bool replay_frame(BlockMap *map, const Frame *frame, GError **error)
+bool capture_serve(Guest *guest, Channel *channel, bool with_memory, GError **error)
 {
-    KeeperZeros zeros;
-    KeeperExtent extent;
-    if (frame->type == KEEPER_DISK_ZEROS)
-        return frame_expect(frame, KEEPER_DISK_ZEROS, keeper_zeros_codec, &zeros, error) &&
-               block_map_zero(map, ctx_background(), zeros.offset, zeros.size, error);
-    return frame_expect(frame, KEEPER_DISK, keeper_extent_codec, &extent, error) &&
-           block_map_write(map, ctx_background(), extent.offset, extent.data.data, extent.data.size, error);
-}
-
-bool capture_replay_disk(BlockMap *map, int fd, GError **error)
-{
-    auto_fd int file = fd;
-    struct stat info;
-    if (fstat(file, &info) < 0)
-        return fail_errno(error, "fstat");
-    g_autofree uint8_t *body = g_malloc(FRAME_MAX_BYTES);
-    Frame frame = { .body.data = body };
-    for (uint64_t at = 0; at < (uint64_t)info.st_size; at += FRAME_HEADER_BYTES + frame.body.size) {
-        uint8_t header[FRAME_HEADER_BYTES];
-        if (!io_pread_exact(file, header, sizeof header, at, error))
-            return false;
-        if (!frame_header_decode(header, &frame.type, &frame.body.size))
-            return fail(error, BERTH_ERROR_CORRUPT, "the base's disk changes are damaged");
-        if (!io_pread_exact(file, body, frame.body.size, at + sizeof header, error) ||
-            !replay_frame(map, &frame, error))
-            return false;
-    }
-    return true;
+    /* A guest that has been given a disk error must not be saved. */
+    Ctx ctx = ctx_with_cancel(ctx_background(), guest->broken);
+    hold_lock(&guest->capture_turn);
+    if (!send_all(guest, channel, &ctx, with_memory, error) ||
+        !keeper_expect(channel, &ctx, KEEPER_SETTLE, NULL, NULL, error))
+        return false;
+    if (!with_memory)
+        return fail(error, BERTH_ERROR_INVALID, "a capture of the disk alone cannot be settled");
+    ledger_settle(guest->ledger);
+    block_map_settle(guest->root_disk);
+    return channel_send(channel, &ctx, KEEPER_OK, NULL, NULL, error);
 }

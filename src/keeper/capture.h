@@ -1,9 +1,7 @@
-/* Saving a paused guest: all that differs from what it was started on. */
+/* Saving a guest: what has changed since its last snapshot. */
 #pragma once
 
 #include "keeper/guest.h"
 
-/* Sends the frames that answer CAPTURE, short of the OK. */
-bool capture_send(Guest *guest, Channel *channel, GError **error);
-/* Writes a file of the DISK frames of an earlier capture to the map. Takes the descriptor. */
-bool capture_replay_disk(BlockMap *map, int fd, GError **error);
+/* Answers CAPTURE or CAPTURE_DISK, through to the OK after SETTLE. */
+bool capture_serve(Guest *guest, Channel *channel, bool with_memory, GError **error);

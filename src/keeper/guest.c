@@ -1,12 +1,11 @@
 #include "keeper/guest.h"
 
 #include "base/cleanup.h"
-#include "base/fs.h"
 #include "base/io.h"
 #include "base/spawn.h"
 #include "base/thread.h"
-#include "keeper/capture.h"
 #include "keeper/nbd.h"
+#include "keeper/stored_source.h"
 #include "wire/guest.h"
 
 #include <malloc.h>
@@ -15,6 +14,7 @@
 
 #define VMM_REPLY_TIMEOUT_MS (60 * MS_PER_SECOND)
 #define VMM_EXIT_GRACE_MS 500
+#define SPILL_MAX_BYTES (64 * MIB)
 
 typedef struct {
     Guest *guest;
@@ -47,19 +47,25 @@ static int start_disk(Guest *guest, BlockMap *map, bool read_only, GError **erro
     return g_steal_fd(&theirs);
 }
 
-static BlockMap *open_disk(int image_fd, uint64_t size_bytes, int scratch_fd, GError **error)
+static BlockMap *open_disk(Guest *guest, const KeeperLaunch *launch, uint8_t index, int scratch_fd,
+                           GError **error)
 {
-    BlockSource *source = block_source_from_file(image_fd, size_bytes, error);
-    return source ? block_map_new(source, scratch_fd) : NULL;
+    const KeeperDisk *disk = &launch->disks[index];
+    BlockSource *file = NULL;
+    if (disk->has_file &&
+        !(file = block_source_from_file(KEEPER_FD_ROOT_FILE + index, disk->size_bytes, error)))
+        return NULL;
+    return block_map_new(stored_source_new(guest->feed, index, disk, file), scratch_fd);
 }
 
 static bool start_disks(Guest *guest, const KeeperLaunch *launch, VmmSpec *spec, GError **error)
 {
-    guest->root_disk = open_disk(KEEPER_FD_ROOT_DISK, launch->disk_bytes, KEEPER_FD_SCRATCH, error);
-    BlockMap *system_disk = guest->root_disk ? open_disk(KEEPER_FD_SYSTEM_DISK, 0, -1, error) : NULL;
-    return system_disk &&
-           (!launch->restore || capture_replay_disk(guest->root_disk, KEEPER_FD_DISK_CHANGES, error)) &&
-           (spec->root_disk_fd = start_disk(guest, guest->root_disk, false, error)) >= 0 &&
+    guest->root_disk = open_disk(guest, launch, KEEPER_ROOT_DISK, KEEPER_FD_SCRATCH, error);
+    BlockMap *system_disk = guest->root_disk ? open_disk(guest, launch, KEEPER_SYSTEM_DISK, -1, error) : NULL;
+    if (!system_disk)
+        return false;
+    block_map_outlast_full_disk(guest->root_disk, SPILL_MAX_BYTES);
+    return (spec->root_disk_fd = start_disk(guest, guest->root_disk, false, error)) >= 0 &&
            (spec->system_disk_fd = start_disk(guest, system_disk, true, error)) >= 0;
 }
 
@@ -86,11 +92,40 @@ static bool start_vmm(Guest *guest, const KeeperLaunch *launch, const Ctx *ctx, 
     return guest->vmm != NULL;
 }
 
-static bool load_state(Guest *guest, const Ctx *ctx, GError **error)
+static bool write_in(Guest *guest, const Ctx *ctx, const Frame *frame, GError **error)
 {
-    auto_fd int fd = KEEPER_FD_STATE;
-    g_autoptr(GBytes) state = fs_read_fd(fd, VMM_STATE_MAX_BYTES, error);
-    return state && vmm_load_state(guest->vmm, ctx, state, error);
+    static const uint8_t zeros[PAGE_BYTES];
+    KeeperExtent extent;
+    if (!frame_expect(frame, KEEPER_MEMORY, keeper_extent_codec, &extent, error) ||
+        (extent.kind == PAGE_STORED &&
+         !vmm_write_pages(guest->vmm, ctx, extent.offset, extent.data, extent.size, error)))
+        return false;
+    for (uint64_t at = 0; at < extent.size; at += PAGE_BYTES) {
+        if (extent.kind != PAGE_STORED &&
+            !vmm_write_pages(guest->vmm, ctx, extent.offset + at, zeros, PAGE_BYTES, error))
+            return false;
+        ledger_record(guest->ledger, extent.offset + at,
+                      extent.kind == PAGE_STORED ? extent.data + at : zeros);
+    }
+    return true;
+}
+
+/* Receives the rest of the launch. The pages go in before the devices, which read their rings as they load.
+ */
+static bool restore(Guest *guest, Channel *owner, const Ctx *ctx, GError **error)
+{
+    g_autoptr(GByteArray) state = g_byte_array_new();
+    for (Frame frame; keeper_receive(owner, ctx, &frame, error);) {
+        if (frame.type == KEEPER_OK) {
+            g_autoptr(GBytes) whole = g_byte_array_free_to_bytes(g_steal_pointer(&state));
+            channel_trim(owner);
+            return g_bytes_get_size(whole) == 0 || vmm_load_state(guest->vmm, ctx, whole, error);
+        }
+        if (!(frame.type == KEEPER_STATE ? keeper_add_state(state, &frame, error)
+                                         : write_in(guest, ctx, &frame, error)))
+            break;
+    }
+    return false;
 }
 
 static bool wait_for_agent(Guest *guest, const Ctx *ctx, GError **error)
@@ -101,7 +136,8 @@ static bool wait_for_agent(Guest *guest, const Ctx *ctx, GError **error)
             return true;
         if (guest->console.fd < 0)
             return fail(error, BERTH_ERROR_CLOSED, "the console closed");
-        if (!ctx_wait_fd(ctx, guest->console.fd, POLLIN, error))
+        Ctx unbroken = ctx_with_cancel(ctx, guest->broken);
+        if (!ctx_wait_fd(&unbroken, guest->console.fd, POLLIN, error))
             return false;
         console_read(&guest->console);
     }
@@ -135,7 +171,7 @@ static bool explain_failure(Guest *guest, GError **error)
     return false;
 }
 
-bool guest_launch(Guest *guest, const KeeperLaunch *launch, const Ctx *ctx, GError **error)
+bool guest_launch(Guest *guest, const KeeperLaunch *launch, Channel *owner, const Ctx *ctx, GError **error)
 {
     *guest = (Guest){
         .console.fd = -1,
@@ -143,27 +179,33 @@ bool guest_launch(Guest *guest, const KeeperLaunch *launch, const Ctx *ctx, GErr
         .lease_timer_fd = timerfd_create(CLOCK_BOOTTIME, TFD_NONBLOCK | TFD_CLOEXEC),
         .broken = latch_new(),
         .ended = latch_new(),
+        .memory_bytes = launch->shape.memory_mib * MIB,
+        .generation = launch->generation,
+        .capture_turn = PTHREAD_MUTEX_INITIALIZER,
+        .ledger = ledger_new(launch->shape.memory_mib * MIB),
         .vmm_turn = PTHREAD_MUTEX_INITIALIZER,
         .lease_deadline_us = KEEPER_LEASE_ENDLESS,
     };
     if (guest->lease_timer_fd < 0)
         return fail_errno(error, "timerfd_create");
+    guest->feed = feed_new(channel_new(KEEPER_FD_FEED), guest->broken);
 
-    bool launched =
-        start_vmm(guest, launch, ctx, error) && (!launch->restore || load_state(guest, ctx, error)) &&
-        guest_set_running(guest, ctx, true, error) && (launch->restore || wait_for_agent(guest, ctx, error));
+    bool launched = start_vmm(guest, launch, ctx, error) && restore(guest, owner, ctx, error) &&
+                    guest_set_running(guest, ctx, true, error) &&
+                    (launch->restore || wait_for_agent(guest, ctx, error));
     malloc_trim(0);
     return launched || explain_failure(guest, error);
 }
 
-static char *guest_last_words(const Console *console)
+static KeeperEnding guest_last_words(const Console *console)
 {
     g_autofree char *failure = console_find(console, GUEST_FAILED_MARK);
     g_autofree char *panic = console_find(console, "Kernel panic - not syncing: ");
     if (failure)
-        return g_strconcat("the guest's agent failed: ", failure, NULL);
-    return panic ? g_strconcat("the guest's kernel panicked: ", panic, NULL)
-                 : g_strdup("the guest shut itself down");
+        return (KeeperEnding){ .reason = g_strconcat("the guest's agent failed: ", failure, NULL) };
+    if (panic)
+        return (KeeperEnding){ .reason = g_strconcat("the guest's kernel panicked: ", panic, NULL) };
+    return (KeeperEnding){ .final = true, .reason = "the guest shut itself down" };
 }
 
 void guest_end(Guest *guest)
@@ -177,9 +219,9 @@ void guest_end(Guest *guest)
     drain(&guest->vmm_log);
 
     if (breakage) {
-        guest->ending.reason = breakage->message;
+        guest->ending = (KeeperEnding){ error_is(breakage, BERTH_ERROR_CORRUPT), breakage->message };
     } else if (status == 0) {
-        guest->ending = (KeeperEnding){ .by_guest = true, .reason = guest_last_words(&guest->console) };
+        guest->ending = guest_last_words(&guest->console);
     } else {
         g_autofree char *how = child_status_text(status);
         g_autofree char *complaint = console_last_line(&guest->vmm_log);
@@ -188,12 +230,11 @@ void guest_end(Guest *guest)
     latch_fire(guest->ended, NULL);
 }
 
-/* With the turn held: makes the VMM run exactly when the server wants that and the lease allows it. */
-static bool apply(Guest *guest, const Ctx *ctx, GError **error)
+bool guest_apply(Guest *guest, const Ctx *ctx, bool frozen, GError **error)
 {
     if (latch_fired(guest->ended))
         return fail(error, BERTH_ERROR_NOT_RUNNING, "%s", guest->ending.reason);
-    bool running = guest->wanted_running && clock_boot_us() < guest->lease_deadline_us;
+    bool running = !frozen && guest->wanted_running && clock_boot_us() < guest->lease_deadline_us;
     if (running == guest->running)
         return true;
 
@@ -209,11 +250,20 @@ static bool apply(Guest *guest, const Ctx *ctx, GError **error)
     return fail_with(error, failure);
 }
 
+bool guest_check_can_stop(const Guest *guest, GError **error)
+{
+    return !block_map_is_stalled(guest->root_disk) ||
+           fail(error, BERTH_ERROR_NO_SPACE,
+                "the host's disk is full, and the guest is waiting to write to it");
+}
+
 bool guest_set_running(Guest *guest, const Ctx *ctx, bool running, GError **error)
 {
+    if (!running && !guest_check_can_stop(guest, error))
+        return false;
     hold_lock(&guest->vmm_turn);
     guest->wanted_running = running;
-    return apply(guest, ctx, error);
+    return guest_apply(guest, ctx, false, error);
 }
 
 bool guest_claim(Guest *guest, const Ctx *ctx, int64_t epoch, int64_t lease_deadline_us, GError **error)
@@ -232,11 +282,11 @@ bool guest_claim(Guest *guest, const Ctx *ctx, int64_t epoch, int64_t lease_dead
             (struct timespec){ lease_deadline_us / US_PER_SECOND, lease_deadline_us % US_PER_SECOND * 1000 };
     if (timerfd_settime(guest->lease_timer_fd, TFD_TIMER_ABSTIME, &timer, NULL) < 0)
         return fail_errno(error, "cannot time the lease");
-    return apply(guest, ctx, error);
+    return guest_apply(guest, ctx, false, error);
 }
 
 void guest_check_lease(Guest *guest)
 {
     hold_lock(&guest->vmm_turn);
-    apply(guest, ctx_background(), NULL);
+    guest_apply(guest, ctx_background(), false, NULL);
 }

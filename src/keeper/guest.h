@@ -4,6 +4,8 @@
 #pragma once
 
 #include "keeper/block_map.h"
+#include "keeper/feed.h"
+#include "keeper/ledger.h"
 #include "keeper/network.h"
 #include "keeper/protocol.h"
 #include "vmm/console.h"
@@ -12,13 +14,20 @@
 
 typedef struct {
     Network *network;
+    Feed *feed;
     BlockMap *root_disk;
+    uint64_t memory_bytes;
+    uint32_t generation;
     Console console, vmm_log; /* the main thread's */
     int lease_timer_fd;
     Latch *broken; /* fired, with the cause, when a part of the keeper fails */
     Latch *ended;  /* fired once `ending` is set */
     KeeperEnding ending;
     _Atomic int64_t epoch;
+
+    /* Held through a capture, and taken before the turn below. */
+    pthread_mutex_t capture_turn;
+    Ledger *ledger;
 
     /* Calls on the VMM take turns, so this one lock is held while they wait. */
     pthread_mutex_t vmm_turn;
@@ -29,11 +38,16 @@ typedef struct {
 
 /* On the main thread. Confines the process, and returns when the guest is running: restored, or booted as
  * far as its agent. */
-bool guest_launch(Guest *guest, const KeeperLaunch *launch, const Ctx *ctx, GError **error);
+bool guest_launch(Guest *guest, const KeeperLaunch *launch, Channel *owner, const Ctx *ctx, GError **error);
 /* On the main thread, once the VMM has ended or the guest is broken: works out why and fires `ended`. */
 void guest_end(Guest *guest);
 
 bool guest_claim(Guest *guest, const Ctx *ctx, int64_t epoch, int64_t lease_deadline_us, GError **error);
+/* Stopping waits for writes in flight, so it must not be tried while one cannot finish. */
+bool guest_check_can_stop(const Guest *guest, GError **error);
 bool guest_set_running(Guest *guest, const Ctx *ctx, bool running, GError **error);
+/* With the turn held. Makes the VMM run exactly when the server wants that, the lease allows it, and the
+ * caller does not need it `frozen`. */
+bool guest_apply(Guest *guest, const Ctx *ctx, bool frozen, GError **error);
 /* Pauses the guest if its lease has run out. If that fails the guest is broken. */
 void guest_check_lease(Guest *guest);

@@ -105,7 +105,7 @@ static bool launch(Guest *guest, Channel *owner, GError **error)
     Ctx ctx = ctx_with_peer(ctx_background(), channel_fd(owner));
     KeeperLaunch request;
     return keeper_expect(owner, &ctx, KEEPER_LAUNCH, keeper_launch_codec, &request, error) &&
-           guest_launch(guest, &request, &ctx, error);
+           guest_launch(guest, &request, owner, &ctx, error);
 }
 
 /* Sets up what a launch does, short of a guest. */
@@ -125,6 +125,8 @@ int keeper_main(int argc, char **argv)
     }
     prctl(PR_SET_NAME, "berth-keeper");
     mallopt(M_ARENA_MAX, 1);
+    /* If the kernel must kill, one sandbox that can be recovered is better than the server. */
+    g_file_set_contents_full("/proc/self/oom_score_adj", "500", -1, G_FILE_SET_CONTENTS_NONE, 0, NULL);
 
     static Guest guest;
     Channel *owner = channel_new(KEEPER_FD_OWNER);

@@ -83,28 +83,37 @@ static Channel *spawn(const char *name, const int *given_fds, int *pidfd, GError
     return channel_new(g_steal_fd(&ours));
 }
 
-static bool launch_into(KeeperHandle *keeper, const KeeperLaunch *launch, const int *given_fds,
-                        const Ctx *ctx, GError **error)
+static bool send_launch(Channel *channel, const KeeperPlan *plan, const Ctx *ctx, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    bool sent = channel_send(channel, ctx, KEEPER_LAUNCH, keeper_launch_codec, &plan->launch, &failure) &&
+                (!plan->restore || plan->restore(plan->restore_data, channel, ctx, &failure)) &&
+                channel_send(channel, ctx, KEEPER_OK, NULL, NULL, &failure);
+    /* A keeper that has stopped reading has left its reason to be read. */
+    if (!sent && !error_is(failure, BERTH_ERROR_CLOSED))
+        return fail_with(error, failure);
+    return keeper_expect(channel, ctx, KEEPER_OK, NULL, NULL, error);
+}
+
+static bool launch_into(KeeperHandle *keeper, const KeeperPlan *plan, const Ctx *ctx, GError **error)
 {
     struct sockaddr_un address = address_of(keeper);
     auto_fd int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (listener < 0 || bind(listener, (struct sockaddr *)&address, sizeof address) < 0)
         return fail_errno(error, "cannot make the keeper's socket");
     int fds[KEEPER_FD_COUNT];
-    memcpy(fds, given_fds, sizeof fds);
+    memcpy(fds, plan->fds, sizeof fds);
     fds[KEEPER_FD_LISTENER] = listener;
 
     keeper->watch = spawn(keeper->name, fds, &keeper->pidfd, error);
-    return keeper->watch &&
-           channel_send(keeper->watch, ctx, KEEPER_LAUNCH, keeper_launch_codec, launch, error) &&
-           keeper_expect(keeper->watch, ctx, KEEPER_OK, NULL, NULL, error);
+    return keeper->watch && send_launch(keeper->watch, plan, ctx, error);
 }
 
-KeeperHandle *keeper_launch(int run_dir_fd, const char *name, const KeeperLaunch *launch, const int *fds,
-                            const Ctx *ctx, GError **error)
+KeeperHandle *keeper_launch(int run_dir_fd, const char *name, const KeeperPlan *plan, const Ctx *ctx,
+                            GError **error)
 {
     g_autoptr(KeeperHandle) keeper = handle_new(run_dir_fd, name);
-    if (launch_into(keeper, launch, fds, ctx, error))
+    if (launch_into(keeper, plan, ctx, error))
         return g_steal_pointer(&keeper);
     keeper_destroy(keeper);
     return NULL;

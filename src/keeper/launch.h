@@ -13,10 +13,20 @@ typedef struct {
     Channel *watch; /* gives ENDED, or closes if the keeper dies */
 } KeeperHandle;
 
-/* `fds` holds KEEPER_FD_COUNT borrowed descriptors, those from KEEPER_FD_SCRATCH on being the caller's to
- * fill in or leave at -1. Returns once the guest is running. */
-KeeperHandle *keeper_launch(int run_dir_fd, const char *name, const KeeperLaunch *launch, const int *fds,
-                            const Ctx *ctx, GError **error);
+/* Sends the MEMORY and STATE frames of a launch. */
+typedef bool KeeperRestoreFunc(void *data, Channel *channel, const Ctx *ctx, GError **error);
+
+typedef struct {
+    KeeperLaunch launch;
+    int fds[KEEPER_FD_COUNT]; /* borrowed; those from KEEPER_FD_FEED on are for the caller to set, or leave at
+                                 -1 */
+    KeeperRestoreFunc *restore; /* NULL to boot */
+    void *restore_data;
+} KeeperPlan;
+
+/* Returns once the guest is running. */
+KeeperHandle *keeper_launch(int run_dir_fd, const char *name, const KeeperPlan *plan, const Ctx *ctx,
+                            GError **error);
 /* Finds one that an earlier server started. Fails with NOT_FOUND, having removed its socket, if it is gone;
  * with UNSUPPORTED if it is newer than this server. One that does not answer is killed. */
 KeeperHandle *keeper_adopt(int run_dir_fd, const char *name, const Ctx *ctx, int64_t *epoch, GError **error);

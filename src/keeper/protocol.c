@@ -7,7 +7,11 @@ void keeper_launch_codec(Codec *codec, void *message)
     KeeperLaunch *launch = message;
     vmm_shape_codec(codec, &launch->shape);
     codec_bool(codec, &launch->restore);
-    codec_u64(codec, &launch->disk_bytes);
+    for (KeeperDisk *disk = launch->disks; disk < launch->disks + KEEPER_DISK_COUNT; disk++) {
+        codec_u64(codec, &disk->size_bytes);
+        codec_bool(codec, &disk->has_file);
+        codec_slice(codec, &disk->stored_regions);
+    }
     codec_u32(codec, &launch->generation);
 }
 
@@ -29,7 +33,7 @@ void keeper_status_codec(Codec *codec, void *message)
 void keeper_ending_codec(Codec *codec, void *message)
 {
     KeeperEnding *ending = message;
-    codec_bool(codec, &ending->by_guest);
+    codec_bool(codec, &ending->final);
     codec_string(codec, &ending->reason);
 }
 
@@ -45,15 +49,77 @@ void keeper_extent_codec(Codec *codec, void *message)
 {
     KeeperExtent *extent = message;
     codec_u64(codec, &extent->offset);
-    codec_slice(codec, &extent->data);
-    codec_require(codec, extent->offset <= INT64_MAX);
+    codec_u64(codec, &extent->size);
+    codec_u8(codec, &extent->kind);
+    codec_require(codec, extent->kind <= PAGE_STORED && (extent->offset | extent->size) % PAGE_BYTES == 0 &&
+                             (extent->offset | extent->size) <= INT64_MAX);
+    if (extent->kind != PAGE_STORED)
+        return;
+    Slice data = { codec->writing ? extent->data : NULL, (uint32_t)extent->size };
+    codec_slice(codec, &data);
+    codec_require(codec, data.size == extent->size);
+    if (!codec->writing)
+        extent->data = data.data;
 }
 
-void keeper_zeros_codec(Codec *codec, void *message)
+void keeper_captured_codec(Codec *codec, void *message)
 {
-    KeeperZeros *zeros = message;
-    codec_u64(codec, &zeros->offset);
-    codec_u64(codec, &zeros->size);
+    KeeperCaptured *captured = message;
+    codec_i64(codec, &captured->frozen_us);
+    codec_u32(codec, &captured->generation);
+    codec_require(codec, captured->frozen_us >= 0);
+}
+
+void keeper_need_codec(Codec *codec, void *message)
+{
+    KeeperNeed *need = message;
+    codec_u8(codec, &need->disk);
+    codec_u64(codec, &need->region);
+    codec_require(codec, need->disk < KEEPER_DISK_COUNT);
+}
+
+void keeper_region_codec(Codec *codec, void *message)
+{
+    KeeperRegion *reply = message;
+    region_codec(codec, &reply->region);
+    for (size_t i = 0; !codec->failed && i < reply->region.chunk_count; i++) {
+        codec_u8(codec, &reply->places[i].pack);
+        codec_u32(codec, &reply->places[i].offset);
+        codec_u32(codec, &reply->places[i].size);
+        codec_require(codec, reply->places[i].size <= CHUNK_SEALED_MAX_BYTES);
+    }
+}
+
+bool keeper_send_extent(Channel *channel, const Ctx *ctx, uint8_t type, KeeperExtent extent, GError **error)
+{
+    if (extent.kind != PAGE_STORED)
+        return channel_send(channel, ctx, type, keeper_extent_codec, &extent, error);
+    for (uint64_t done = 0; done < extent.size; done += KEEPER_EXTENT_MAX_BYTES) {
+        KeeperExtent piece = { extent.offset + done, MIN(extent.size - done, KEEPER_EXTENT_MAX_BYTES),
+                               PAGE_STORED, extent.data + done };
+        if (!channel_send(channel, ctx, type, keeper_extent_codec, &piece, error))
+            return false;
+    }
+    return true;
+}
+
+bool keeper_send_state(Channel *channel, const Ctx *ctx, GBytes *state, GError **error)
+{
+    size_t size;
+    const uint8_t *data = g_bytes_get_data(state, &size);
+    for (size_t done = 0; done < size; done += KEEPER_EXTENT_MAX_BYTES)
+        if (!channel_send_bytes(channel, ctx, KEEPER_STATE, data + done,
+                                MIN(size - done, KEEPER_EXTENT_MAX_BYTES), error))
+            return false;
+    return true;
+}
+
+bool keeper_add_state(GByteArray *state, const Frame *frame, GError **error)
+{
+    if (state->len + frame->body.size > VMM_STATE_MAX_BYTES)
+        return fail(error, BERTH_ERROR_PROTOCOL, "the device state is over %lu bytes", VMM_STATE_MAX_BYTES);
+    g_byte_array_append(state, frame->body.data, frame->body.size);
+    return true;
 }
 
 bool keeper_send_error(Channel *channel, const Ctx *ctx, const GError *cause)

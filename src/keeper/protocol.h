@@ -1,15 +1,26 @@
-/* The protocol between the server and a keeper, in frames on Unix sockets.
+/* The protocol between the server and a keeper, in frames on Unix sockets. ERROR may stand in for any reply.
  *
- * The server starts a keeper with the descriptors below, and sends LAUNCH on the first. Once OK has come back
- * that connection is a WATCH; if it closes before a CLAIM the keeper ends, so machines that belong to nobody
- * never outlive their server. Every other request has a connection of its own, and ERROR may stand in for
- * any reply.
+ * The server starts a keeper with the descriptors below, and on the first of them sends
+ *
+ *   LAUNCH MEMORY* STATE* OK -> OK
+ *
+ * From then on that connection is a WATCH. If it closes before a CLAIM the keeper ends, so machines that
+ * belong to nobody never outlive their server. Every other request has a connection of its own:
  *
  *   WATCH   -> STATUS, and ENDED when the guest or its VMM has stopped for good
  *   CLAIM   -> OK      gives it an epoch and a lease, and lets it run; at the same epoch, renews the lease
  *   PAUSE, RESUME -> OK
  *   DIAL    -> OK, with a socket that is connecting to the agent
- *   CAPTURE -> STATE* MEMORY* (DISK | DISK_ZEROS)* OK, of a paused guest
+ *   USAGE   -> OK, with the VMM's /proc/PID/statm
+ *   FEED    -> OK, and the connection replaces the feed
+ *   CAPTURE, CAPTURE_DISK -> CAPTURED STATE* MEMORY* DISK* OK; then, once that is saved, SETTLE -> OK
+ *
+ * A capture holds what has changed since the last one that was settled. It is right both over that one and
+ * over any unsettled one since, so nothing depends on whether a server that was killed had saved it.
+ *
+ * On the feed the keeper asks, for the parts of its disks that are in the store:
+ *
+ *   NEED -> PACK* REGION
  *
  * After ENDED a keeper waits, with the reason, until a server kills it. A keeper outlives an upgrade, so a
  * server must speak every released version. It reads hostile bytes, so its replies are untrusted. */
@@ -17,6 +28,7 @@
 
 #include "vmm/vmm.h"
 #include "wire/channel.h"
+#include "wire/region.h"
 
 #define KEEPER_PROTOCOL_VERSION 1
 #define KEEPER_LEASE_ENDLESS INT64_MAX
@@ -24,26 +36,29 @@
 enum {
     KEEPER_FD_OWNER = 3,
     KEEPER_FD_LISTENER,
-    KEEPER_FD_SCRATCH,     /* an unlinked file for the blocks that the guest writes */
-    KEEPER_FD_ROOT_DISK,   /* read-only */
-    KEEPER_FD_SYSTEM_DISK, /* read-only */
-    KEEPER_FD_KERNEL,      /* these two to boot */
+    KEEPER_FD_FEED,
+    KEEPER_FD_SCRATCH,   /* an unlinked file for the blocks that the guest writes */
+    KEEPER_FD_ROOT_FILE, /* these two where KeeperDisk says so; read-only */
+    KEEPER_FD_SYSTEM_FILE,
+    KEEPER_FD_KERNEL, /* these two to boot */
     KEEPER_FD_INITRAMFS,
-    KEEPER_FD_MEMORY, /* these three to restore */
-    KEEPER_FD_STATE,
-    KEEPER_FD_DISK_CHANGES, /* DISK frames, as CAPTURE sent them */
+    KEEPER_FD_MEMORY, /* to restore */
     KEEPER_FD_COUNT,
 };
 
 typedef enum {
     KEEPER_OK = 1,
-    KEEPER_ERROR = 2,      /* KeeperError */
-    KEEPER_STATUS = 3,     /* KeeperStatus */
-    KEEPER_ENDED = 4,      /* KeeperEnding */
-    KEEPER_STATE = 5,      /* the body is the next bytes of the device state */
-    KEEPER_MEMORY = 6,     /* KeeperExtent */
-    KEEPER_DISK = 7,       /* KeeperExtent */
-    KEEPER_DISK_ZEROS = 8, /* KeeperZeros */
+    KEEPER_ERROR = 2,    /* KeeperError */
+    KEEPER_STATUS = 3,   /* KeeperStatus */
+    KEEPER_ENDED = 4,    /* KeeperEnding */
+    KEEPER_STATE = 5,    /* the body is the next bytes of the device state */
+    KEEPER_MEMORY = 6,   /* KeeperExtent */
+    KEEPER_DISK = 7,     /* KeeperExtent */
+    KEEPER_CAPTURED = 8, /* KeeperCaptured; a guest that was running runs again */
+    KEEPER_SETTLE = 9,
+    KEEPER_NEED = 10,   /* KeeperNeed */
+    KEEPER_PACK = 11,   /* with a descriptor */
+    KEEPER_REGION = 12, /* KeeperRegion */
 
     KEEPER_LAUNCH = 20, /* KeeperLaunch */
     KEEPER_WATCH = 21,  /* KeeperRequest, as are the rest */
@@ -52,12 +67,28 @@ typedef enum {
     KEEPER_RESUME = 24,
     KEEPER_DIAL = 25,
     KEEPER_CAPTURE = 26,
+    KEEPER_CAPTURE_DISK = 27,
+    KEEPER_FEED = 28,
+    KEEPER_USAGE = 29,
 } KeeperFrameType;
+
+enum {
+    KEEPER_ROOT_DISK,
+    KEEPER_SYSTEM_DISK,
+    KEEPER_DISK_COUNT,
+};
+
+/* Pages in the store, over a local file if there is one, over zeros. */
+typedef struct {
+    uint64_t size_bytes;
+    bool has_file;
+    Slice stored_regions; /* a bitmap of those to ask the feed for */
+} KeeperDisk;
 
 typedef struct {
     VmmShape shape;
     bool restore;
-    uint64_t disk_bytes;
+    KeeperDisk disks[KEEPER_DISK_COUNT];
     /* Picks the host's address on the control link. It must differ from the one that a restored guest knew.
      */
     uint32_t generation;
@@ -75,7 +106,7 @@ typedef struct {
 } KeeperStatus;
 
 typedef struct {
-    bool by_guest; /* it shut itself down, or panicked */
+    bool final; /* starting it again would not help: it shut itself down, or its stored disk is damaged */
     const char *reason;
 } KeeperEnding;
 
@@ -84,17 +115,41 @@ typedef struct {
     const char *message;
 } KeeperError;
 
-typedef struct {
-    uint64_t offset;
-    Slice data;
-} KeeperExtent;
-
+/* Whole pages. In a capture each kind comes in ascending order. */
 typedef struct {
     uint64_t offset, size;
-} KeeperZeros;
+    uint8_t kind;        /* a PageKind */
+    const uint8_t *data; /* if STORED */
+} KeeperExtent;
+
+#define KEEPER_EXTENT_MAX_BYTES (256 * 1024UL)
+
+typedef struct {
+    int64_t frozen_us; /* 0 if it was paused already */
+    uint32_t generation;
+} KeeperCaptured;
+
+typedef struct {
+    uint8_t disk;
+    uint64_t region;
+} KeeperNeed;
+
+typedef struct {
+    Region region;
+    struct {
+        uint8_t pack; /* which of the PACK frames before it */
+        uint32_t offset, size;
+    } places[REGION_PAGES];
+} KeeperRegion;
 
 CodecFunc keeper_launch_codec, keeper_request_codec, keeper_status_codec, keeper_ending_codec,
-    keeper_error_codec, keeper_extent_codec, keeper_zeros_codec;
+    keeper_error_codec, keeper_extent_codec, keeper_captured_codec, keeper_need_codec, keeper_region_codec;
+
+/* These two send as many frames as it takes. */
+bool keeper_send_extent(Channel *channel, const Ctx *ctx, uint8_t type, KeeperExtent extent, GError **error);
+bool keeper_send_state(Channel *channel, const Ctx *ctx, GBytes *state, GError **error);
+/* Adds the body of a STATE frame. */
+bool keeper_add_state(GByteArray *state, const Frame *frame, GError **error);
 
 bool keeper_send_error(Channel *channel, const Ctx *ctx, const GError *cause);
 /* Receives a frame; an ERROR frame becomes the failure. */

@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "keeper/capture.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 
 #define REQUEST_TIMEOUT_MS (30 * MS_PER_SECOND)
@@ -25,15 +26,26 @@ static bool watch(Guest *guest, Channel *channel, const Ctx *ctx, GError **error
     return true;
 }
 
-static bool dial(Guest *guest, Channel *channel, const Ctx *ctx, GError **error)
+/* Takes the descriptor, or -1 after a failure. */
+static bool send_ok_with(Channel *channel, const Ctx *ctx, int given_fd, GError **error)
 {
-    auto_fd int fd = network_dial_agent(guest->network, error);
+    auto_fd int fd = given_fd;
     return fd >= 0 && channel_send_fd(channel, ctx, KEEPER_OK, fd, error);
 }
 
 static bool send_ok(Channel *channel, const Ctx *ctx, GError **error)
 {
     return channel_send(channel, ctx, KEEPER_OK, NULL, NULL, error);
+}
+
+static bool replace_feed(Guest *guest, Channel *channel, const Ctx *ctx, GError **error)
+{
+    int fd = fcntl(channel_fd(channel), F_DUPFD_CLOEXEC, 0);
+    if (fd < 0)
+        return fail_errno(error, "cannot take the feed");
+    bool answered = send_ok(channel, ctx, error);
+    feed_replace(guest->feed, channel_new(fd));
+    return answered;
 }
 
 static bool check_request(const Guest *guest, uint8_t type, const KeeperRequest *request, GError **error)
@@ -70,9 +82,14 @@ static bool answer(Guest *guest, Channel *channel, const Ctx *ctx, GError **erro
         return guest_set_running(guest, unbounded, frame.type == KEEPER_RESUME, error) &&
                send_ok(channel, ctx, error);
     case KEEPER_DIAL:
-        return dial(guest, channel, ctx, error);
+        return send_ok_with(channel, ctx, network_dial_agent(guest->network, error), error);
+    case KEEPER_USAGE:
+        return send_ok_with(channel, ctx, vmm_open_usage(guest->vmm, error), error);
+    case KEEPER_FEED:
+        return replace_feed(guest, channel, ctx, error);
     case KEEPER_CAPTURE:
-        return capture_send(guest, channel, error) && send_ok(channel, unbounded, error);
+    case KEEPER_CAPTURE_DISK:
+        return capture_serve(guest, channel, frame.type == KEEPER_CAPTURE, error);
     default:
         return fail(error, BERTH_ERROR_UNSUPPORTED, "this keeper has no request of type %u", frame.type);
     }

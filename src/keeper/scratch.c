@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
+#include <string.h>
 
 /* Bounds the buffer that a write is encrypted into. */
 #define STORE_MAX_BLOCKS 32
@@ -17,6 +18,8 @@ struct Scratch {
     /* The runs of free slots, none next to another. The slot after a run is its key, and its first slot is
      * the value. The last run is all that lies beyond the end of the file. */
     GTree *free_runs;
+    GHashTable *spilled; /* by slot, the blocks that the file had no room for */
+    size_t spill_max_blocks;
 };
 
 static int compare_slots(const void *a, const void *b)
@@ -49,7 +52,8 @@ Scratch *scratch_new(int fd)
     uint8_t key[64];
     crypto_random(key, sizeof key);
     Scratch *scratch = g_new(Scratch, 1);
-    *scratch = (Scratch){ fd, cipher_new(key, true), cipher_new(key, false), g_tree_new(compare_slots) };
+    *scratch = (Scratch){ fd, cipher_new(key, true), cipher_new(key, false), g_tree_new(compare_slots),
+                          g_hash_table_new_full(NULL, NULL, NULL, g_free) };
     OPENSSL_cleanse(key, sizeof key);
     scratch_release(scratch, 0, SCRATCH_SLOTS_MAX);
     return scratch;
@@ -61,6 +65,7 @@ void scratch_free(Scratch *scratch)
     EVP_CIPHER_CTX_free(scratch->encrypt);
     EVP_CIPHER_CTX_free(scratch->decrypt);
     g_tree_unref(scratch->free_runs);
+    g_hash_table_unref(scratch->spilled);
     g_free(scratch);
 }
 
@@ -83,6 +88,21 @@ static void run_set(Scratch *scratch, uint32_t start, uint32_t end)
         g_tree_insert(scratch->free_runs, GUINT_TO_POINTER(end), GUINT_TO_POINTER(start));
 }
 
+void scratch_allow_spill(Scratch *scratch, size_t max_bytes)
+{
+    scratch->spill_max_blocks = max_bytes / BLOCK_BYTES;
+}
+
+static bool spill(Scratch *scratch, uint32_t slot, uint32_t count, const uint8_t *blocks)
+{
+    if (g_hash_table_size(scratch->spilled) + count > scratch->spill_max_blocks)
+        return false;
+    for (uint32_t i = 0; i < count; i++)
+        g_hash_table_insert(scratch->spilled, GUINT_TO_POINTER(slot + i),
+                            g_memdup2(blocks + i * BLOCK_BYTES, BLOCK_BYTES));
+    return true;
+}
+
 uint32_t scratch_store(Scratch *scratch, const void *blocks, uint64_t count, uint32_t *slot, GError **error)
 {
     GTreeNode *run = g_tree_node_first(scratch->free_runs);
@@ -95,7 +115,10 @@ uint32_t scratch_store(Scratch *scratch, const void *blocks, uint64_t count, uin
 
     g_autofree uint8_t *encrypted = g_malloc(taken * BLOCK_BYTES);
     cipher_run(scratch->encrypt, *slot, taken, blocks, encrypted);
-    if (!io_pwrite_all(scratch->fd, encrypted, taken * BLOCK_BYTES, *slot * BLOCK_BYTES, error)) {
+    g_autoptr(GError) failure = NULL;
+    if (!io_pwrite_all(scratch->fd, encrypted, taken * BLOCK_BYTES, *slot * BLOCK_BYTES, &failure) &&
+        !(error_is(failure, BERTH_ERROR_NO_SPACE) && spill(scratch, *slot, taken, blocks))) {
+        fail_with(error, failure);
         fail_prefix(error, "the scratch file");
         return 0;
     }
@@ -103,7 +126,7 @@ uint32_t scratch_store(Scratch *scratch, const void *blocks, uint64_t count, uin
     return taken;
 }
 
-bool scratch_load(Scratch *scratch, uint32_t slot, uint32_t count, void *blocks, GError **error)
+static bool load_from_file(Scratch *scratch, uint32_t slot, uint32_t count, void *blocks, GError **error)
 {
     if (!io_pread_exact(scratch->fd, blocks, count * BLOCK_BYTES, slot * BLOCK_BYTES, error))
         return fail_prefix(error, "the scratch file");
@@ -111,8 +134,26 @@ bool scratch_load(Scratch *scratch, uint32_t slot, uint32_t count, void *blocks,
     return true;
 }
 
+bool scratch_load(Scratch *scratch, uint32_t slot, uint32_t count, void *blocks, GError **error)
+{
+    if (g_hash_table_size(scratch->spilled) == 0)
+        return load_from_file(scratch, slot, count, blocks, error);
+    for (uint32_t i = 0; i < count; i++) {
+        uint8_t *out = (uint8_t *)blocks + i * BLOCK_BYTES;
+        const void *spilled = g_hash_table_lookup(scratch->spilled, GUINT_TO_POINTER(slot + i));
+        if (spilled)
+            memcpy(out, spilled, BLOCK_BYTES);
+        else if (!load_from_file(scratch, slot + i, 1, out, error))
+            return false;
+    }
+    return true;
+}
+
 void scratch_release(Scratch *scratch, uint32_t slot, uint32_t count)
 {
+    for (uint32_t i = 0; i < count && g_hash_table_size(scratch->spilled) > 0; i++)
+        g_hash_table_remove(scratch->spilled, GUINT_TO_POINTER(slot + i));
+
     uint32_t start = slot, end = slot + count;
     GTreeNode *before = g_tree_lookup_node(scratch->free_runs, GUINT_TO_POINTER(slot));
     if (before) {

@@ -17,6 +17,9 @@ typedef struct Scratch Scratch;
 Scratch *scratch_new(int fd);
 void scratch_free(Scratch *scratch);
 
+/* When the host's disk is full, up to this much is kept in memory instead. */
+void scratch_allow_spill(Scratch *scratch, size_t max_bytes);
+
 /* Writes the first of `count` blocks, and as many more as fit in one run of free slots. Returns how many,
  * and the first slot. Returns 0 on failure, which is NO_SPACE if the host's disk is full. */
 uint32_t scratch_store(Scratch *scratch, const void *blocks, uint64_t count, uint32_t *slot, GError **error);

@@ -22,7 +22,7 @@ typedef struct {
     Tree disk; /* over template_disk, and zeros beyond its end */
 
     Blob state;          /* the VMM's */
-    char *fingerprint;   /* of the VMM and CPU that can load it; "" with no state */
+    char *fingerprint;   /* of the VMM and CPU that can load it, or that a machine booted from this runs on */
     Tree shared_memory;  /* over zeros */
     Tree memory;         /* over shared_memory */
     uint32_t generation; /* the keeper's own state: see KeeperLaunch */

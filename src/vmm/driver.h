@@ -11,6 +11,7 @@ struct Vmm {
     const VmmDriver *driver;
     Child process;
     uint64_t memory_bytes;
+    uint64_t memory_address; /* 0 until it is needed */
 };
 
 struct VmmDriver {

@@ -3,6 +3,8 @@
 #include "base/cleanup.h"
 
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <linux/securebits.h>
 #include <sched.h>
 #include <sys/mount.h>
@@ -79,6 +81,21 @@ bool jail_enter_root(const char *program, const char *const *data_dirs, bool wit
     return true;
 }
 
+/* To give back a page that the guest has freed, QEMU punches a hole in the memory file and then drops its own
+ * copy. The file is sealed, and the failure of the first would keep it from the second, so the hole is made
+ * to seem to succeed. */
+static bool ignore_fallocate(void)
+{
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_fallocate, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ G_N_ELEMENTS(rules), rules }) ==
+           0;
+}
+
 /* The child is user 0 of its namespace. With NOROOT locked that earns it no capability at exec. */
 static const char *drop_privileges(void *data)
 {
@@ -90,7 +107,7 @@ static const char *drop_privileges(void *data)
     for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++)
         if (prctl(PR_CAPBSET_DROP, capability) < 0)
             return "drop capabilities";
-    return NULL;
+    return ignore_fallocate() ? NULL : "filter system calls";
 }
 
 bool jail_spawn(Child *child, const char *const *argv, const int *fds, size_t fd_count, GError **error)

@@ -19,15 +19,26 @@ static bool is_dirty(uint64_t entry)
     return (entry & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED)) && !(entry & PAGEMAP_FILE);
 }
 
-static bool read_run(const GuestMemory *memory, uint64_t offset, void *buffer, size_t size, GError **error)
+static bool move(const GuestMemory *memory, bool writing, uint64_t offset, void *buffer, size_t size,
+                 GError **error)
 {
+    if (offset > memory->size_bytes || size > memory->size_bytes - offset)
+        return fail(error, BERTH_ERROR_INVALID, "a page lies beyond the guest's memory");
     struct iovec local = { buffer, size };
-    struct iovec remote = { (void *)(uintptr_t)(memory->address + offset),
-                            size }; // NOLINT(performance-no-int-to-ptr)
-    ssize_t got = process_vm_readv(memory->pid, &local, 1, &remote, 1, 0);
-    if (got >= 0 && (size_t)got < size)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process
+    struct iovec remote = { (void *)(uintptr_t)(memory->address + offset), size };
+    ssize_t moved = (writing ? process_vm_writev : process_vm_readv)(memory->pid, &local, 1, &remote, 1, 0);
+    if (moved >= 0 && (size_t)moved == size)
+        return true;
+    if (moved >= 0)
         errno = EFAULT;
-    return (got >= 0 && (size_t)got == size) || fail_errno(error, "cannot read the guest's memory");
+    return fail_errno(error, "cannot %s the guest's memory", writing ? "write" : "read");
+}
+
+bool guest_memory_write(const GuestMemory *memory, uint64_t offset, const void *data, size_t size,
+                        GError **error)
+{
+    return move(memory, true, offset, (void *)data, size, error);
 }
 
 bool guest_memory_read_dirty(const GuestMemory *memory, VmmPagesFunc *func, void *data, GError **error)
@@ -51,8 +62,8 @@ bool guest_memory_read_dirty(const GuestMemory *memory, VmmPagesFunc *func, void
                 end++;
             uint64_t offset = (first + start) * VMM_PAGE_BYTES;
             size_t size = (end - start) * VMM_PAGE_BYTES;
-            if (size &&
-                !(read_run(memory, offset, buffer, size, error) && func(data, offset, buffer, size, error)))
+            if (size && !(move(memory, false, offset, buffer, size, error) &&
+                          func(data, offset, buffer, size, error)))
                 return false;
         }
     }

@@ -132,6 +132,7 @@ static char **command_line(const VmmSpec *spec)
     add_disk(argv, "system", FD_SYSTEM_DISK, "read-only=on");
     add_nic(argv, "net", FD_NET_TAP, GUEST_NET_MAC);
     add_nic(argv, "control", FD_CONTROL_TAP, GUEST_CONTROL_MAC);
+    add(argv, "-device", "virtio-balloon-device,free-page-reporting=on");
     return g_strv_builder_end(argv);
 }
 

@@ -1,5 +1,6 @@
 #include "vmm/vmm.h"
 
+#include "base/fs.h"
 #include "base/io.h"
 #include "vmm/cpu.h"
 #include "vmm/driver.h"
@@ -7,6 +8,7 @@
 #include "vmm/memory.h"
 
 #include <signal.h>
+#include <string.h>
 
 static const VmmDriver *driver_named(const char *name, GError **error)
 {
@@ -47,8 +49,11 @@ char *vmm_host_fingerprint(const VmmHost *host)
 {
     /* An emulated guest reads the host's time-stamp counter, and learns its rate once, at boot. */
     g_autofree char *cpu = host->accelerated ? cpu_model() : g_strdup_printf("%u MHz", cpu_tsc_nominal_mhz());
-    return g_strdup_printf("%s %s, %s, %s", host->name, host->version, host->accelerated ? "KVM" : "emulated",
-                           cpu);
+    /* A patch release, such as a distribution's security update, loads what its series saved. */
+    const char *dot = strchr(host->version, '.');
+    int series_length = dot ? (int)(dot + 1 + strcspn(dot + 1, ".") - host->version) : INT_MAX;
+    return g_strdup_printf("%s %.*s, %s, %s", host->name, series_length, host->version,
+                           host->accelerated ? "KVM" : "emulated", cpu);
 }
 
 void vmm_shape_codec(Codec *codec, void *message)
@@ -115,11 +120,32 @@ bool vmm_set_running(Vmm *vmm, const Ctx *ctx, bool running, GError **error)
     return vmm->driver->set_running(vmm, ctx, running, error);
 }
 
+static bool find_memory(Vmm *vmm, const Ctx *ctx, GuestMemory *memory, GError **error)
+{
+    *memory = (GuestMemory){ vmm->process.pid, vmm->memory_address, vmm->memory_bytes };
+    if (!memory->address && !vmm->driver->memory_address(vmm, ctx, &memory->address, error))
+        return false;
+    vmm->memory_address = memory->address;
+    return true;
+}
+
 bool vmm_read_dirty_pages(Vmm *vmm, const Ctx *ctx, VmmPagesFunc *func, void *data, GError **error)
 {
-    GuestMemory memory = { .pid = vmm->process.pid, .size_bytes = vmm->memory_bytes };
-    return vmm->driver->memory_address(vmm, ctx, &memory.address, error) &&
-           guest_memory_read_dirty(&memory, func, data, error);
+    GuestMemory memory;
+    return find_memory(vmm, ctx, &memory, error) && guest_memory_read_dirty(&memory, func, data, error);
+}
+
+bool vmm_write_pages(Vmm *vmm, const Ctx *ctx, uint64_t offset, const void *pages, size_t size,
+                     GError **error)
+{
+    GuestMemory memory;
+    return find_memory(vmm, ctx, &memory, error) && guest_memory_write(&memory, offset, pages, size, error);
+}
+
+int vmm_open_usage(const Vmm *vmm, GError **error)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/statm", vmm->process.pid);
+    return fs_open_read(path, error);
 }
 
 int vmm_exit_fd(const Vmm *vmm)

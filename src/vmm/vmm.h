@@ -67,10 +67,17 @@ bool vmm_set_running(Vmm *vmm, const Ctx *ctx, bool running, GError **error);
 
 /* Offsets are into the memory image, which has no holes whatever the guest's physical layout. */
 typedef bool VmmPagesFunc(void *data, uint64_t offset, const uint8_t *pages, size_t size, GError **error);
-/* Gives `func`, in order, every page of the paused guest that it has written since the VMM started. */
+/* Gives `func`, in order, every page that has been written since the VMM started, but for those that the
+ * guest has since reported as free. The guest must be paused. */
 bool vmm_read_dirty_pages(Vmm *vmm, const Ctx *ctx, VmmPagesFunc *func, void *data, GError **error);
 
-/* These two may overlap other calls. The descriptor is readable once the VMM has ended. */
+/* Before vmm_load_state() only: once an emulated guest has run, this would leave stale translated code. */
+bool vmm_write_pages(Vmm *vmm, const Ctx *ctx, uint64_t offset, const void *pages, size_t size,
+                     GError **error);
+
+/* Its /proc/PID/statm, or -1. This and the next two may overlap other calls. */
+int vmm_open_usage(const Vmm *vmm, GError **error);
+/* Readable once the VMM has ended. */
 int vmm_exit_fd(const Vmm *vmm);
 void vmm_kill(const Vmm *vmm);
 /* Waits for it to end. The status is as child_wait() gives it. */

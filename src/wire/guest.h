@@ -99,8 +99,9 @@ typedef struct {
 } GuestHello;
 
 enum {
-    GUEST_START_RESTORED = 1 << 0, /* close the control connections that came from another address */
-    GUEST_START_IDENTITY = 1 << 1, /* the fields from `hostname` on apply */
+    GUEST_START_RESTORED = 1 << 0,   /* close the control connections that came from another address */
+    GUEST_START_IDENTITY = 1 << 1,   /* the fields from `hostname` on apply */
+    GUEST_START_DISCONNECT = 1 << 2, /* reset the TCP connections that leave through eth0 */
 };
 
 /* Sent each time the guest is let run. The clock is set and the kernel's generator reseeded before OK. */

@@ -96,18 +96,35 @@ static void random_operation(Disk *disk, GRand *random, const uint8_t *noise)
         disk_compare(disk, offset, size);
 }
 
-/* The base with the changes laid over it must be the disk. */
-static void check_changes(Disk *disk, size_t base_bytes)
+static void lay_frozen_over(Disk *disk, uint8_t *image)
 {
-    g_auto(Disk) rebuilt = disk_new(base_bytes, disk->size);
     for (BlockChange change = { 0 }; block_map_next_change(disk->map, &change);) {
-        uint8_t *out = rebuilt.model + change.offset;
-        if (change.zero)
-            memset(out, 0, change.size);
-        else
-            g_assert_true(block_map_read(disk->map, ctx_background(), change.offset, out, change.size, NULL));
+        g_autofree uint8_t *blocks = g_malloc0(change.size);
+        if (!change.zero)
+            g_assert_true(block_map_read_frozen(disk->map, change.offset, blocks, change.size, NULL));
+        memcpy(image + change.offset, blocks, MIN(change.size, disk->size - change.offset));
     }
-    g_assert_cmpmem(rebuilt.model, rebuilt.size, disk->model, disk->size);
+}
+
+/* Takes a snapshot while writes go on. It must be right over the last one that was settled, and over the last
+ * one of all, since a server can die between saving a snapshot and settling it. */
+static void check_snapshot(Disk *disk, GRand *random, const uint8_t *noise, uint8_t *settled, uint8_t *latest)
+{
+    block_map_freeze(disk->map);
+    g_autofree uint8_t *expected = g_memdup2(disk->model, disk->size);
+    for (int i = 0; i < 3; i++)
+        random_operation(disk, random, noise);
+
+    g_autofree uint8_t *over_settled = g_memdup2(settled, disk->size);
+    lay_frozen_over(disk, over_settled);
+    lay_frozen_over(disk, latest);
+    g_assert_cmpmem(over_settled, disk->size, expected, disk->size);
+    g_assert_cmpmem(latest, disk->size, expected, disk->size);
+    if (g_rand_boolean(random)) {
+        block_map_settle(disk->map);
+        memcpy(settled, expected, disk->size);
+        g_assert_false(block_map_next_change(disk->map, &(BlockChange){ 0 }));
+    }
 }
 
 static void test_against_flat_array(void)
@@ -121,10 +138,16 @@ static void test_against_flat_array(void)
 
     for (int operations = 5; operations <= 1280; operations *= 4) {
         g_auto(Disk) disk = disk_new(base_bytes, size);
-        for (int i = 0; i < operations; i++)
+        g_autofree uint8_t *settled = g_memdup2(disk.model, size);
+        g_autofree uint8_t *latest = g_memdup2(disk.model, size);
+        for (int i = 0; i < operations; i++) {
             random_operation(&disk, random, noise);
+            if (g_rand_int_range(random, 0, MIN(operations, 40)) == 0)
+                check_snapshot(&disk, random, noise, settled, latest);
+        }
+        check_snapshot(&disk, random, noise, settled, latest);
         disk_compare(&disk, 0, size);
-        check_changes(&disk, base_bytes);
+        block_map_settle(disk.map);
 
         /* No slot has been lost: the whole disk fits in a file of its own size. */
         size_t bound = MAX((size_t)scratch_info(&disk).st_size, size + BLOCK_BYTES);
@@ -145,6 +168,7 @@ static void test_changes_on_a_huge_disk(void)
     g_assert_true(block_map_write(map, ctx, 1024 * GIB - 1, "z", 1, NULL));
     g_assert_true(block_map_zero(map, ctx, MIB, 900 * GIB, NULL));
     g_assert_true(block_map_write(map, ctx, 8 * GIB - 1, "ab", 2, NULL));
+    block_map_freeze(map);
     static const BlockChange expected[] = {
         { MIB, 8 * GIB - BLOCK_BYTES - MIB, true },
         { 8 * GIB - BLOCK_BYTES, 2 * BLOCK_BYTES, false },

@@ -2,7 +2,7 @@
 #include "api/native/routes.h"
 #include "api/native/values.h"
 #include "core/file_stream.h"
-#include "core/tree.h"
+#include "core/file_tree.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -158,7 +158,7 @@ static bool upload(Request *request, GError **error)
 
     ByteSource body = { read_body, request };
     if (format == FORMAT_TAR)
-        return tree_write(&file, request->ctx, body, error) && request_reply(request, 200, ok_json());
+        return file_tree_write(&file, request->ctx, body, error) && request_reply(request, 200, ok_json());
     return reply_entry(request, file_write(&file, request->ctx, (int)mode, body, error));
 }
 
@@ -244,7 +244,7 @@ static bool download(Request *request, GError **error)
     if (!file_from_query(request, &file, &format, error))
         return false;
     bool sent = format == FORMAT_TAR
-                    ? tree_read(&file, request->ctx, (ByteSink){ write_archive, request }, error)
+                    ? file_tree_read(&file, request->ctx, (ByteSink){ write_archive, request }, error)
                     : send_file(request, &file, error);
     return sent && http_exchange_end(request->http, request->ctx, error);
 }

@@ -1,4 +1,4 @@
-#include "core/tree.h"
+#include "core/file_tree.h"
 
 #include "core/file_stream.h"
 #include "core/tree_tar.h"
@@ -12,7 +12,7 @@ static bool archive_frame(TarWriter *writer, const Frame *frame, GError **error)
            tar_writer_add(writer, &entry, error);
 }
 
-bool tree_read(const FileRef *directory, const Ctx *ctx, ByteSink archive, GError **error)
+bool file_tree_read(const FileRef *directory, const Ctx *ctx, ByteSink archive, GError **error)
 {
     g_autoptr(AgentCall) call =
         file_call_begin(directory, ctx, GUEST_TREE_READ, (GuestFileRequest){ 0 }, error);
@@ -33,7 +33,7 @@ bool tree_read(const FileRef *directory, const Ctx *ctx, ByteSink archive, GErro
     return tar_writer_finish(writer, error);
 }
 
-bool tree_write(const FileRef *directory, const Ctx *ctx, ByteSource archive, GError **error)
+bool file_tree_write(const FileRef *directory, const Ctx *ctx, ByteSource archive, GError **error)
 {
     /* The first member is read first, so that what is no archive at all changes nothing. */
     g_autoptr(TarReader) reader = tar_reader_new(ctx, archive, error);

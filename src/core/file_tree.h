@@ -6,6 +6,6 @@
 #include "core/files.h"
 
 /* Names are relative to the directory, which is itself ".". */
-bool tree_read(const FileRef *directory, const Ctx *ctx, ByteSink archive, GError **error);
+bool file_tree_read(const FileRef *directory, const Ctx *ctx, ByteSink archive, GError **error);
 /* Makes the directory if need be, and unpacks over what it holds. The members before a failure stay. */
-bool tree_write(const FileRef *directory, const Ctx *ctx, ByteSource archive, GError **error);
+bool file_tree_write(const FileRef *directory, const Ctx *ctx, ByteSource archive, GError **error);

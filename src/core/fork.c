@@ -1,0 +1,93 @@
+#include "base/text.h"
+#include "core/creation.h"
+#include "core/internal.h"
+#include "core/rolling.h"
+#include "core/saving.h"
+#include "core/snapshots.h"
+#include "core/spec.h"
+
+typedef struct {
+    uint32_t count;
+    Amendment *amendment;
+} Fork;
+
+typedef struct {
+    Uuid id;
+    Run *run;
+    GError *failure;
+} Offspring;
+
+static void fork_free(void *data)
+{
+    Fork *fork = data;
+    amendment_free(fork->amendment);
+    g_free(fork);
+}
+
+static void start_child(Core *core, const Ctx *ctx, const SandboxRow *parent, const Fork *fork,
+                        Offspring *child)
+{
+    g_autoptr(SandboxRow) row = spec_child_row(core, ctx, parent, &child->failure);
+    if (!row)
+        return;
+    amendment_apply(fork->amendment, row);
+    child->id = row->id;
+    child->run = creation_start(core, ctx, row, (CreationSpec){ .memory = true, .copies = fork->count },
+                                &child->failure);
+}
+
+static json_t *await_child(Core *core, const Uuid *org, Offspring *child)
+{
+    g_autoptr(Run) run = child->run;
+    if (run && run_wait(run, ctx_background(), &child->failure))
+        return json_pack("{s:s}", "sandbox", id_format("", &child->id).text);
+
+    /* The caller is not told its id, so nobody else would delete it. */
+    g_autoptr(OperationRow) removal =
+        run ? sandbox_delete(core, ctx_background(), &(Caller){ .org = *org }, &child->id, NULL) : NULL;
+    g_autoptr(GError) failure = child->failure;
+    return json_pack("{s:s, s:o}", "code", error_code_names[error_code(failure)], "message",
+                     json_lossy_string(failure->message));
+}
+
+static bool fork_work(Operation *operation, const Ctx *ctx, void *data, GError **error)
+{
+    const Fork *fork = data;
+    const SandboxRow *parent = operation->draft;
+    if (!saving_check_state(parent, "fork", error) ||
+        !saving_take(operation, ctx, (SaveSpec){ .memory = true, .rolling = true }, error) ||
+        !operation_save(operation, error))
+        return false;
+
+    /* The parent's turn keeps its head in the catalog until each child's row names it too. */
+    g_autofree Offspring *children = g_new0(Offspring, fork->count);
+    for (uint32_t i = 0; i < fork->count; i++)
+        start_child(operation->core, ctx, parent, fork, &children[i]);
+    rolling_thin(operation->core, parent);
+    operation_leave_queue(operation);
+
+    json_t *results = json_array();
+    for (uint32_t i = 0; i < fork->count; i++)
+        json_array_append_new(results, await_child(operation->core, &parent->org, &children[i]));
+    json_object_set_new(operation->result, "children", results);
+    operation->durable = true;
+    return operation_succeed(operation, error);
+}
+
+OperationRow *sandbox_fork(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, uint32_t count,
+                           const SandboxChange *change, GError **error)
+{
+    if (count < 1 || count > FORK_COUNT_MAX) {
+        fail_field(error, BERTH_ERROR_INVALID, "count", "a fork makes 1 to %d sandboxes, not %u",
+                   FORK_COUNT_MAX, count);
+        return NULL;
+    }
+    g_autoptr(Sandbox) sandbox = saving_find(core, caller, id, "fork", error);
+    Amendment *amendment = sandbox ? amendment_new(change, error) : NULL;
+    if (!amendment)
+        return NULL;
+    Fork *fork = g_new(Fork, 1);
+    *fork = (Fork){ count, amendment };
+    return operation_run(core, ctx, sandbox, (OperationPlan){ OPERATION_FORK, fork_work, fork, fork_free },
+                         error);
+}

@@ -1,0 +1,235 @@
+#include "core/power.h"
+
+#include "core/admission.h"
+#include "core/bases.h"
+#include "core/internal.h"
+#include "core/placement.h"
+#include "core/prime.h"
+#include "core/recovery.h"
+#include "core/rolling.h"
+#include "core/saving.h"
+#include "core/snapshots.h"
+
+#define SUSPEND_RETRY_US (30 * US_PER_SECOND)
+
+bool power_resume(Machine *machine, const Ctx *ctx, GError **error)
+{
+    if (!machine_set_running(machine, ctx, true, error))
+        return false;
+    prime_clock(machine, ctx);
+    return true;
+}
+
+/* Pauses the guest of a RUNNING draft. It is on record as running until the operation succeeds, so if the
+ * server dies first the next one lets it run again. */
+static bool freeze(Operation *operation, const Ctx *ctx, Machine *machine, int64_t sync_ms, GError **error)
+{
+    if (sync_ms)
+        prime_sync(machine, ctx, sync_ms);
+    operation->draft->state = SANDBOX_PAUSED;
+    return machine_set_running(machine, ctx, false, error);
+}
+
+static bool pause_work(Operation *operation, const Ctx *ctx, void *data, GError **error)
+{
+    if (!ctx_check(ctx, error) || !saving_check_state(operation->draft, "pause", error))
+        return false;
+    operation->draft->held = operation->durable = true;
+    if (operation->draft->state != SANDBOX_RUNNING)
+        return operation_succeed(operation, error);
+
+    sandbox_show_state(operation->sandbox, SANDBOX_PAUSING);
+    g_autoptr(Machine) machine = sandbox_machine(operation->sandbox);
+    if (freeze(operation, ctx, machine, SAVE_BRIEF_SYNC_MS, error) && operation_succeed(operation, error))
+        return true;
+    power_resume(machine, ctx_background(), NULL);
+    return false;
+}
+
+static bool suspend(Operation *operation, const Ctx *ctx, int64_t sync_ms, const char *reason, GError **error)
+{
+    g_autoptr(Machine) machine = sandbox_machine(operation->sandbox);
+    bool was_running = operation->draft->state == SANDBOX_RUNNING;
+    bool saved = (!was_running || freeze(operation, ctx, machine, sync_ms, error)) &&
+                 saving_take(operation, ctx, (SaveSpec){ .memory = true, .rolling = true }, error);
+    if (saved) {
+        placement_vacate(operation->draft, SANDBOX_SUSPENDED);
+        operation->durable = true;
+    }
+    if (saved && operation_succeed(operation, error)) {
+        placement_stop(operation, reason);
+        rolling_thin(operation->core, operation->draft);
+        log_info("%s: %s", id_format(ID_SANDBOX, &operation->draft->id).text, reason);
+        return true;
+    }
+    /* The keeper does nothing else until its capture is over. */
+    operation_revert(operation);
+    if (was_running)
+        power_resume(machine, ctx_background(), NULL);
+    sandbox_notes(operation->sandbox)->suspend_retry_us = clock_monotonic_us() + SUSPEND_RETRY_US;
+    return false;
+}
+
+static bool suspend_work(Operation *operation, const Ctx *ctx, void *data, GError **error)
+{
+    if (!ctx_check(ctx, error) || !saving_check_state(operation->draft, "suspend", error))
+        return false;
+    operation->draft->held = true;
+    if (operation->draft->state == SANDBOX_SUSPENDED)
+        return operation_succeed(operation, error);
+    sandbox_show_state(operation->sandbox, SANDBOX_SUSPENDING);
+    return suspend(operation, ctx, SAVE_SYNC_MS, "the sandbox was suspended", error);
+}
+
+static bool has_machine(const SandboxRow *row)
+{
+    return row->state == SANDBOX_RUNNING || row->state == SANDBOX_PAUSED;
+}
+
+static bool idle_work(Operation *operation, const Ctx *ctx, void *active_us, GError **error)
+{
+    if (!has_machine(operation->draft) ||
+        !sandbox_show_state_if_unused(operation->sandbox, SANDBOX_SUSPENDING, *(int64_t *)active_us))
+        return true;
+    return suspend(operation, ctx, SAVE_SYNC_MS, "the sandbox was suspended, since it was idle", error);
+}
+
+static bool evict_work(Operation *operation, const Ctx *ctx, void *data, GError **error)
+{
+    bool done = !has_machine(operation->draft);
+    if (!done) {
+        sandbox_show_state(operation->sandbox, SANDBOX_SUSPENDING);
+        done =
+            suspend(operation, ctx, 0, "the sandbox was suspended, since the host is short of memory", error);
+    }
+    sandbox_notes(operation->sandbox)->being_evicted = false;
+    return done;
+}
+
+void power_suspend_idle(Core *core, Sandbox *sandbox, int64_t active_us)
+{
+    chore_start(core, sandbox,
+                (OperationPlan){ OPERATION_SUSPEND, idle_work, g_memdup2(&active_us, sizeof active_us),
+                                 g_free, "idle suspend" });
+}
+
+void power_suspend_for_memory(Core *core, Sandbox *sandbox)
+{
+    sandbox_notes(sandbox)->being_evicted = true;
+    chore_start(core, sandbox,
+                (OperationPlan){ OPERATION_SUSPEND, evict_work, .chore = "suspend for memory" });
+}
+
+static bool check_wakeable(const SandboxRow *row, GError **error)
+{
+    if (row->state == SANDBOX_FAILED && !uuid_is_nil(&row->head_snapshot))
+        return true;
+    return saving_check_state(row, "wake", error);
+}
+
+static bool wake_paused(Operation *operation, const Ctx *ctx, GError **error)
+{
+    g_autoptr(Machine) machine = sandbox_machine(operation->sandbox);
+    SandboxRow *draft = operation->draft;
+    draft->state = SANDBOX_RUNNING;
+    draft->held = draft->head_is_current = false;
+    if (power_resume(machine, ctx, error) && operation_succeed(operation, error))
+        return true;
+    /* It may have run for a moment. */
+    machine_set_running(machine, ctx_background(), false, NULL);
+    operation_revert(operation);
+    operation->draft->head_is_current = false;
+    operation_insist(operation);
+    return false;
+}
+
+static bool wake(Operation *operation, const Ctx *ctx, bool memory, GError **error)
+{
+    SandboxRow *draft = operation->draft;
+    if (draft->state == SANDBOX_RUNNING)
+        return operation_succeed(operation, error);
+    sandbox_show_state(operation->sandbox, SANDBOX_RESUMING);
+    if (draft->state == SANDBOX_PAUSED)
+        return wake_paused(operation, ctx, error);
+    if (draft->state == SANDBOX_FAILED)
+        draft->recovered_from = draft->head_snapshot;
+    return placement_start_from_head(operation, ctx, memory, 1, NULL, error);
+}
+
+static bool wake_work(Operation *operation, const Ctx *ctx, void *memory, GError **error)
+{
+    return ctx_check(ctx, error) && check_wakeable(operation->draft, error) &&
+           wake(operation, ctx, *(bool *)memory, error);
+}
+
+static bool wake_for_use_work(Operation *operation, const Ctx *ctx, void *data, GError **error)
+{
+    return operation->draft->state != SANDBOX_SUSPENDED || operation->draft->held ||
+           wake(operation, ctx, true, error);
+}
+
+Machine *power_machine_for_use(Core *core, const Ctx *ctx, Sandbox *sandbox, GError **error)
+{
+    for (;;) {
+        g_autoptr(GError) refusal = NULL;
+        g_autoptr(Latch) change = NULL;
+        g_autoptr(Machine) machine = sandbox_running_machine(sandbox, &change, &refusal);
+        if (machine && !latch_fired(machine_ended(machine)))
+            return g_steal_pointer(&machine);
+        if (change) {
+            if (!ctx_wait_latch(ctx, change, error))
+                return NULL;
+            continue;
+        }
+
+        g_autoptr(SandboxRow) row = sandbox_row(sandbox);
+        bool wakes = row->state == SANDBOX_SUSPENDED && !row->held && !latch_fired(sandbox_doomed(sandbox));
+        if (!machine && !wakes) {
+            fail_with(error, refusal);
+            return NULL;
+        }
+        OperationPlan plan =
+            machine ? recovery_plan(machine)
+                    : (OperationPlan){ OPERATION_WAKE, wake_for_use_work, .chore = "wake on use" };
+        g_autoptr(Run) run = operation_start(core, ctx, sandbox, plan, error);
+        if (!run || !run_wait(run, ctx, error))
+            return NULL;
+    }
+}
+
+OperationRow *sandbox_pause(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, GError **error)
+{
+    g_autoptr(Sandbox) sandbox = saving_find(core, caller, id, "pause", error);
+    return sandbox ? operation_run(core, ctx, sandbox, (OperationPlan){ OPERATION_PAUSE, pause_work }, error)
+                   : NULL;
+}
+
+OperationRow *sandbox_suspend(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id,
+                              GError **error)
+{
+    g_autoptr(Sandbox) sandbox = saving_find(core, caller, id, "suspend", error);
+    return sandbox
+               ? operation_run(core, ctx, sandbox, (OperationPlan){ OPERATION_SUSPEND, suspend_work }, error)
+               : NULL;
+}
+
+/* So that the usual refusals are errors of the call, and not failed operations. */
+static bool foresee_wake(Core *core, const Ctx *ctx, Sandbox *sandbox, bool memory, GError **error)
+{
+    g_autoptr(SandboxRow) row = sandbox_row(sandbox);
+    if (sandbox_queue_length(sandbox) > 0 || has_machine(row))
+        return true;
+    return check_wakeable(row, error) && admission_check(core->admission, row->resources.memory_mib, error) &&
+           (!memory || bases_check_root(core->bases, ctx, &row->org, row->head, error));
+}
+
+OperationRow *sandbox_wake(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, bool memory,
+                           GError **error)
+{
+    g_autoptr(Sandbox) sandbox = sandboxes_find(core->sandboxes, &caller->org, id, error);
+    if (!sandbox || !foresee_wake(core, ctx, sandbox, memory, error))
+        return NULL;
+    return operation_run(
+        core, ctx, sandbox,
+        (OperationPlan){ OPERATION_WAKE, wake_work, g_memdup2(&memory, sizeof memory), g_free }, error);
+}

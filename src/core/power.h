@@ -1,0 +1,16 @@
+/* Stopping and starting a sandbox on the server's own account. The calls that users make are in snapshots.h.
+ */
+#pragma once
+
+#include "core/sandbox.h"
+
+/* The machine of a sandbox that is about to be used. Wakes it if the server suspended it, and waits while it
+ * is being woken, recovered or rolled back. Fails with NOT_RUNNING, or as the wake did. */
+Machine *power_machine_for_use(Core *core, const Ctx *ctx, Sandbox *sandbox, GError **error);
+
+/* These two suspend it in the background. The first does not if it has been used since `active_us`. */
+void power_suspend_idle(Core *core, Sandbox *sandbox, int64_t active_us);
+void power_suspend_for_memory(Core *core, Sandbox *sandbox);
+
+/* Lets a paused guest run, and sets its clock. */
+bool power_resume(Machine *machine, const Ctx *ctx, GError **error);

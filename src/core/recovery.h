@@ -1,0 +1,13 @@
+/* What becomes of a sandbox whose machine has ended without being told to. */
+#pragma once
+
+#include "core/operation.h"
+
+#define RECOVERY_WINDOW_MS (10 * MS_PER_MINUTE)
+
+/* The chore for the sandbox that had this machine. It does nothing if that has been seen to. */
+OperationPlan recovery_plan(Machine *machine);
+/* Starts it, if the machine had a sandbox. */
+void recovery_machine_ended(Core *core, Machine *machine);
+/* For a sandbox whose keeper was not there when the server started. */
+void recovery_machine_missing(Core *core, Sandbox *sandbox);

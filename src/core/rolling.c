@@ -1,0 +1,115 @@
+#include "core/rolling.h"
+
+#include "core/admission.h"
+#include "core/housekeeping.h"
+#include "core/internal.h"
+#include "core/saving.h"
+
+#define BUSY_RETRY_MS 250
+#define FAILURE_RETRY_MS (15 * MS_PER_SECOND)
+
+static void schedule(Core *core, Sandbox *sandbox, int64_t interval_ms, int64_t delay_ms)
+{
+    sandbox_notes(sandbox)->rolling_due_us = interval_ms ? clock_monotonic_us() + delay_ms * US_PER_MS : 0;
+    if (interval_ms)
+        housekeeping_look_within(core->housekeeping, delay_ms);
+}
+
+void rolling_restart(Core *core, Sandbox *sandbox, int64_t interval_ms)
+{
+    schedule(core, sandbox, interval_ms, (int64_t)((double)interval_ms * g_random_double_range(0.5, 1)));
+}
+
+void rolling_postpone(Core *core, Sandbox *sandbox, int64_t interval_ms, int64_t saved_us)
+{
+    int64_t since_ms = (clock_wall_us() - saved_us) / US_PER_MS;
+    schedule(core, sandbox, interval_ms, interval_ms - CLAMP(since_ms, 0, interval_ms / 2));
+}
+
+static bool thin(Core *core, const SandboxRow *row, GError **error)
+{
+    g_autoptr(Txn) txn = txn_begin(core->catalog, &core->ctx, TXN_WRITE, error);
+    g_autoptr(GPtrArray) snapshots = txn ? snapshot_rows_rolling(txn, &row->org, &row->id, error) : NULL;
+    if (!snapshots)
+        return false;
+    g_autofree int64_t *created_us = g_new(int64_t, snapshots->len);
+    for (guint i = 0; i < snapshots->len; i++)
+        created_us[i] = ((SnapshotRow *)snapshots->pdata[i])->created_us;
+
+    int64_t now_us = clock_wall_us();
+    for (guint i = 0; i < snapshots->len; i++)
+        if (!retention_keeps(&core->config->snapshots.keep, created_us, snapshots->len, i, now_us) &&
+            !snapshot_row_delete(txn, &row->org, &((SnapshotRow *)snapshots->pdata[i])->id, error))
+            return false;
+    return txn_commit(txn, error);
+}
+
+void rolling_thin(Core *core, const SandboxRow *row)
+{
+    g_autoptr(GError) error = NULL;
+    if (!thin(core, row, &error) && ctx_check(&core->ctx, NULL))
+        log_warning("cannot thin out the snapshots of %s: %s", id_format(ID_SANDBOX, &row->id).text,
+                    error->message);
+}
+
+static bool take(Operation *operation, const Ctx *ctx, GError **error)
+{
+    const SandboxRow *draft = operation->draft;
+    if (draft->state != SANDBOX_RUNNING && draft->state != SANDBOX_PAUSED)
+        return true;
+    /* This stands if nothing has changed, or if the snapshot fails. */
+    int64_t retry_ms = draft->head_is_current ? draft->snapshot_interval_ms
+                                              : MIN(draft->snapshot_interval_ms, FAILURE_RETRY_MS);
+    schedule(operation->core, operation->sandbox, draft->snapshot_interval_ms, retry_ms);
+    if (draft->head_is_current || !draft->snapshot_interval_ms)
+        return true;
+    if (!saving_take(operation, ctx,
+                     (SaveSpec){ .memory = true, .rolling = true, .sync_ms = SAVE_BRIEF_SYNC_MS }, error) ||
+        !operation_succeed(operation, error))
+        return false;
+    rolling_thin(operation->core, draft);
+    return true;
+}
+
+static bool rolling_work(Operation *operation, const Ctx *ctx, void *data, GError **error)
+{
+    bool taken = take(operation, ctx, error);
+    sandbox_notes(operation->sandbox)->rolling = false;
+    housekeeping_look_within(operation->core->housekeeping, 0);
+    return taken;
+}
+
+int64_t rolling_start_due(Core *core, GPtrArray *sandboxes)
+{
+    /* A running guest's changed pages are copied aside, which takes memory. */
+    if (admission_under_pressure(core->admission))
+        return BUSY_RETRY_MS;
+
+    unsigned under_way = 0;
+    Sandbox *first = NULL;
+    int64_t first_due_us = INT64_MAX, wait_ms = INT64_MAX;
+    for (guint i = 0; i < sandboxes->len; i++) {
+        Sandbox *sandbox = sandboxes->pdata[i];
+        const SandboxNotes *notes = sandbox_notes(sandbox);
+        int64_t due_us = notes->rolling_due_us;
+        under_way += notes->rolling;
+        if (!due_us || !notes->reserved_mib || notes->rolling)
+            continue;
+        if (sandbox_queue_length(sandbox) > 0)
+            wait_ms = BUSY_RETRY_MS;
+        else if (due_us < first_due_us) {
+            first = sandbox;
+            first_due_us = due_us;
+        }
+    }
+    if (!first || under_way >= MAX(2, g_get_num_processors() / 4))
+        return wait_ms;
+    int64_t left_ms = (first_due_us - clock_monotonic_us()) / US_PER_MS;
+    if (left_ms > 0)
+        return MIN(wait_ms, left_ms);
+
+    sandbox_notes(first)->rolling = true;
+    chore_start(core, first,
+                (OperationPlan){ OPERATION_CHECKPOINT, rolling_work, .chore = "rolling snapshot" });
+    return 0;
+}

@@ -1,0 +1,8 @@
+/* A disk whose contents are in the store, read straight from its packs. */
+#pragma once
+
+#include "keeper/block_source.h"
+#include "keeper/feed.h"
+
+/* Takes `below`, which shows through where the store has no page; NULL is zeros. It is never freed. */
+BlockSource *stored_source_new(Feed *feed, uint8_t index, const KeeperDisk *disk, BlockSource *below);
