@@ -3,6 +3,8 @@
 import os
 import socket
 import struct
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -108,3 +110,50 @@ def test_a_guest_stands_still_from_the_end_of_its_lease_to_its_renewal(server, s
         server.api.post(f"{sandbox.path}:exec", json={"command": ["true"]}, timeout=2)
     assert ask(server, sandbox, CLAIM)[0] == OK
     assert sandbox.sh("echo again") == "again\n"
+
+
+FAR_END = """
+import socket, sys
+with socket.create_server(("169.254.77.1", 7)) as listener:
+    print("listening", flush=True)
+    connection, _ = listener.accept()
+    while data := connection.recv(100):
+        connection.sendall(data)
+"""
+NEAR_END = """
+import os, socket
+with socket.create_connection(("169.254.77.1", 7)) as connection:
+    os.mkfifo("/dev/shm/say")
+    while word := open("/dev/shm/say").read():
+        try:
+            connection.sendall(word.encode())
+            heard = connection.recv(100).decode()
+        except OSError as error:
+            heard = type(error).__name__
+        open("/dev/shm/heard", "w").write(heard)
+"""
+SAY = "rm -f /dev/shm/heard; echo hello > /dev/shm/say; until [ -s /dev/shm/heard ]; do sleep 0.05; done; cat /dev/shm/heard"
+
+
+def test_a_connection_that_leaves_the_guest_outlives_a_checkpoint_but_is_reset_in_a_fork(server, fresh_sandbox, fork):
+    """The far end is a mock in the sandbox's own network namespace, whose rules this test opens to it."""
+    if os.geteuid() != 0:
+        pytest.skip("entering the sandbox's network namespace takes root")
+    box = fresh_sandbox
+    tasks = Path(f"/proc/{machines.keeper(server, box).pid}/task").iterdir()
+    (inside,) = (task for task in tasks if (task / "comm").read_text() == "network\n")
+    enter = ["nsenter", f"--net={inside}/ns/net"]
+    subprocess.run([*enter, "nft", "insert rule inet berth prerouting tcp dport 7 accept"], check=True)
+    with subprocess.Popen([*enter, sys.executable, "-c", FAR_END], stdout=subprocess.PIPE) as mock:
+        try:
+            assert mock.stdout.readline() == b"listening\n"
+            box.write("near.py", NEAR_END)
+            box.sh("python3 near.py >/dev/null 2>&1 & until [ -p /dev/shm/say ]; do sleep 0.1; done")
+            assert box.sh(SAY) == "hello\n"
+            box.checkpoint()
+            (child,) = fork(box)
+            assert child.sh("ss -Htn") == ""
+            assert child.sh(SAY) == "ConnectionAbortedError"
+            assert box.sh(SAY) == "hello\n"
+        finally:
+            mock.kill()
