@@ -1,15 +1,17 @@
 #include "cli/cli.h"
 #include "cli/flags.h"
 #include "cli/remote_sandbox.h"
+#include "cli/remote_snapshot.h"
 
 #include <stdio.h>
 
-static bool create(const char *data_dir, const json_t *request, bool json, const Interrupts *interrupts,
+static bool create(const char *data_dir, json_t *request, bool json, const Interrupts *interrupts,
                    GError **error)
 {
     Ctx ctx = ctx_with_cancel(ctx_background(), interrupts->first);
     g_autoptr(Remote) remote = remote_open(data_dir, REMOTE_STANDING, &ctx, error);
-    if (!remote || !remote_await_ready(remote, &ctx, error))
+    if (!remote || !remote_await_ready(remote, &ctx, error) ||
+        !remote_snapshot_resolve_in(remote, &ctx, request, error))
         return false;
     g_autofree char *id = remote_sandbox_create(remote, interrupts, request, error);
     if (!id)
@@ -49,7 +51,8 @@ static int create_main(CliCall *call, GError **error)
         sandbox.template_ref = g_strdup(call->operands[0]);
 
     g_autoptr(json_t) request = sandbox_flags_request(&sandbox, error);
-    if (!request || !env_flags_apply(&env, request, error))
+    /* Even an empty `env` would replace a snapshot's. */
+    if (!request || ((env.settings || env.files) && !env_flags_apply(&env, request, error)))
         return CLI_FAILED;
     g_autoptr(Interrupts) interrupts = interrupts_watch(error);
     if (!interrupts)
@@ -63,6 +66,7 @@ const CliCommand cli_create = {
     .max_operands = 1,
     .summary = "Start a sandbox, and print its id",
     .examples = "berth create --name dev\n"
-                "id=$(berth create --cpus 2 --memory 2g --idle-timeout 30m -e CI=1)\n",
+                "id=$(berth create --cpus 2 --memory 2g --idle-timeout 30m -e CI=1)\n"
+                "berth create --snapshot before-upgrade\n",
     .main = create_main,
 };

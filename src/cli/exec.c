@@ -1,36 +1,48 @@
 /* `berth exec`, and `berth shell`, which is the same with its command and its mode chosen. */
-#include "cli/cli.h"
-#include "cli/flags.h"
-#include "cli/relay.h"
+#include "cli/exec.h"
+
 #include "cli/remote_sandbox.h"
 
 #include <string.h>
 
 #define LOGIN_SHELL "command -v bash >/dev/null && exec bash -l; exec sh -l"
 
-typedef struct {
-    EnvFlags env;
-    CommandFlags command;
-    RelayMode mode;
-    char *data_dir;
-} ExecFlags;
-
-static void exec_flags_clear(ExecFlags *flags)
+void exec_flags_clear(ExecFlags *flags)
 {
     env_flags_clear(&flags->env);
     command_flags_clear(&flags->command);
     g_free(flags->data_dir);
 }
 
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ExecFlags, exec_flags_clear)
-
-static bool parse(CliCall *call, ExecFlags *flags, const GOptionEntry *mode_options, GError **error)
+bool exec_flags_parse(CliCall *call, ExecFlags *flags, bool takes_mode, GError **error)
 {
+    g_autofree GOptionEntry *mode_options = relay_mode_options(&flags->mode);
     g_autofree GOptionEntry *env_options = env_flags_options(&flags->env);
     g_autofree GOptionEntry *command_options = command_flags_options(&flags->command);
     const GOptionEntry options[] = { REMOTE_OPTION_DATA_DIR(&flags->data_dir), G_OPTION_ENTRY_NULL };
     const GOptionEntry *tables[] = { mode_options, env_options, command_options, options, NULL };
-    return cli_parse_tables(call, mode_options ? tables : tables + 1, error);
+    return cli_parse_tables(call, takes_mode ? tables : tables + 1, error);
+}
+
+char *const *exec_find_command(const CliCall *call, GError **error)
+{
+    char **argv = call->operands + 1;
+    if (strcmp(argv[0], "--") == 0)
+        argv++;
+    else if (argv[0][0] == '-')
+        return fail_null(error, BERTH_ERROR_INVALID, "options such as %s go before the sandbox", argv[0]);
+    if (!argv[0])
+        return fail_null(error, BERTH_ERROR_INVALID, "`berth %s` needs a command after --",
+                         call->command->name);
+    return argv;
+}
+
+char *const *exec_choose_shell(ExecFlags *flags)
+{
+    static char *const argv[] = { "sh", "-c", LOGIN_SHELL, NULL };
+    flags->mode.interactive = TRUE;
+    flags->mode.tty |= isatty(STDIN_FILENO);
+    return argv;
 }
 
 static int execute(const ExecFlags *flags, const char *reference, char *const *argv, GError **error)
@@ -45,25 +57,16 @@ static int execute(const ExecFlags *flags, const char *reference, char *const *a
 static int exec_main(CliCall *call, GError **error)
 {
     g_auto(ExecFlags) flags = { 0 };
-    g_autofree GOptionEntry *mode_options = relay_mode_options(&flags.mode);
-    if (!parse(call, &flags, mode_options, error))
-        return CLI_FAILED;
-    char **argv = call->operands + 1;
-    if (strcmp(argv[0], "--") == 0)
-        argv++;
-    else if (argv[0][0] == '-')
-        return cli_fail(error, BERTH_ERROR_INVALID, "options such as %s go before the sandbox", argv[0]);
-    if (!argv[0])
-        return cli_fail(error, BERTH_ERROR_INVALID, "`berth exec` needs a command after --");
-    return execute(&flags, call->operands[0], argv, error);
+    char *const *argv = exec_flags_parse(call, &flags, true, error) ? exec_find_command(call, error) : NULL;
+    return argv ? execute(&flags, call->operands[0], argv, error) : CLI_FAILED;
 }
 
 static int shell_main(CliCall *call, GError **error)
 {
-    g_auto(ExecFlags) flags = { .mode = { .interactive = TRUE, .tty = isatty(STDIN_FILENO) } };
-    if (!parse(call, &flags, NULL, error))
+    g_auto(ExecFlags) flags = { 0 };
+    if (!exec_flags_parse(call, &flags, false, error))
         return CLI_FAILED;
-    return execute(&flags, call->operands[0], (char *[]){ "sh", "-c", LOGIN_SHELL, NULL }, error);
+    return execute(&flags, call->operands[0], exec_choose_shell(&flags), error);
 }
 
 const CliCommand cli_exec = {

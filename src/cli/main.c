@@ -9,8 +9,9 @@
 #include <unistd.h>
 
 static const CliCommand *const commands[] = {
-    &cli_run, &cli_create, &cli_ls,  &cli_exec,     &cli_shell,  &cli_cp,
-    &cli_rm,  &cli_serve,  &cli_env, &cli_template, &cli_doctor, NULL,
+    &cli_run,    &cli_create,  &cli_ls,   &cli_exec,       &cli_shell, &cli_cp,       &cli_rm,
+    &cli_pause,  &cli_suspend, &cli_wake, &cli_checkpoint, &cli_fork,  &cli_rollback, &cli_snapshot,
+    &cli_review, &cli_serve,   &cli_env,  &cli_template,   &cli_admin, &cli_doctor,   NULL,
 };
 
 static void print_overview(FILE *out)
@@ -19,7 +20,7 @@ static void print_overview(FILE *out)
                  "Berth runs code in disposable microVMs.\n\n"
                  "Commands:\n");
     for (const CliCommand *const *command = commands; *command; command++)
-        fprintf(out, "  %-10s %s\n", (*command)->name, (*command)->summary);
+        fprintf(out, "  %-11s %s\n", (*command)->name, (*command)->summary);
     fprintf(out, "\nExamples:\n"
                  "  berth run python3 -c 'print(6 * 7)'\n"
                  "  berth run -it bash\n\n"

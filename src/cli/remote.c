@@ -57,6 +57,10 @@ static bool find_on_host(Remote *remote, const char *data_dir, RemoteNeed need, 
         return false;
     if (remote->url)
         return true;
+    if (need == REMOTE_OR_REOPEN) {
+        g_autofree char *lock = g_build_filename(data_dir, DATA_DIR_LOCK_FILE, NULL);
+        need = g_file_test(lock, G_FILE_TEST_EXISTS) ? REMOTE_OR_START : REMOTE_ANY;
+    }
 
     g_autoptr(LocalServer) temporary =
         need == REMOTE_ANY ? local_find(data_dir, LOCAL_TEMPORARY, NULL) : NULL;
@@ -100,6 +104,7 @@ static bool use_variables(Remote *remote, GError **error)
 Remote *remote_open(const char *data_dir, RemoteNeed need, const Ctx *ctx, GError **error)
 {
     g_autoptr(Remote) remote = g_new0(Remote, 1);
+    remote->call_timeout_ms = CALL_TIMEOUT_MS;
     bool found = !data_dir && variable("BERTH_URL") ? use_variables(remote, error)
                                                     : use_data_dir(remote, data_dir, need, ctx, error);
     remote->http = found ? http_client_new(remote->url, error) : NULL;
@@ -111,6 +116,7 @@ Remote *remote_duplicate(const Remote *remote, GError **error)
     g_autoptr(Remote) copy = g_new0(Remote, 1);
     copy->url = g_strdup(remote->url);
     copy->token = g_strdup(remote->token);
+    copy->call_timeout_ms = remote->call_timeout_ms;
     copy->http = http_client_new(copy->url, error);
     return copy->http ? g_steal_pointer(&copy) : NULL;
 }
@@ -172,7 +178,7 @@ static json_t *read_object(Remote *remote, const Ctx *ctx, GError **error)
 
 bool remote_fail_response(Remote *remote, const Ctx *ctx, const HttpResponse *response, GError **error)
 {
-    Ctx timed = ctx_with_timeout(ctx, CALL_TIMEOUT_MS);
+    Ctx timed = ctx_with_timeout(ctx, remote->call_timeout_ms);
     int status = response->status;
     g_autoptr(json_t) answer = read_object(remote, &timed, NULL);
     const json_t *nested = json_object_get(answer, "error");
@@ -209,7 +215,7 @@ const HttpResponse *remote_request(Remote *remote, const Ctx *ctx, const char *m
         http_headers_add(&headers, "Content-Type", "application/json");
     HttpRequest request = { method, target, &headers, text ? (int64_t)strlen(text) : 0 };
 
-    Ctx timed = ctx_with_timeout(ctx, CALL_TIMEOUT_MS);
+    Ctx timed = ctx_with_timeout(ctx, remote->call_timeout_ms);
     g_autoptr(GError) cause = NULL;
     const HttpResponse *response = http_client_request(remote->http, &timed, &request, text, &cause);
     if (!response) {
@@ -222,7 +228,7 @@ const HttpResponse *remote_request(Remote *remote, const Ctx *ctx, const char *m
 json_t *remote_call(Remote *remote, const Ctx *ctx, const char *method, const char *target,
                     const json_t *body, GError **error)
 {
-    Ctx timed = ctx_with_timeout(ctx, CALL_TIMEOUT_MS);
+    Ctx timed = ctx_with_timeout(ctx, remote->call_timeout_ms);
     if (!remote_request(remote, &timed, method, target, body, "application/json", error))
         return NULL;
     return read_object(remote, &timed, error);

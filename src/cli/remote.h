@@ -12,13 +12,15 @@
 typedef struct {
     char *url, *token;
     HttpClient *http;
+    int64_t call_timeout_ms;
     TemporaryHold *hold; /* NULL unless the server is a temporary one */
 } Remote;
 
 typedef enum {
-    REMOTE_STANDING, /* for work that must outlast the command */
-    REMOTE_ANY,      /* the temporary server of a `berth run` will do */
-    REMOTE_OR_START, /* and with no server, it starts one */
+    REMOTE_STANDING,  /* for work that must outlast the command */
+    REMOTE_ANY,       /* the temporary server of a `berth run` will do */
+    REMOTE_OR_START,  /* and with no server, it starts one */
+    REMOTE_OR_REOPEN, /* the same, but only on a data directory that a server has used */
 } RemoteNeed;
 
 #define REMOTE_OPTION_DATA_DIR(data_dir)                                                                     \

@@ -16,6 +16,10 @@ char *remote_sandbox_resolve(Remote *remote, const Ctx *ctx, const char *referen
  * After a failure or the first interrupt it deletes what was made; a second interrupt abandons that. */
 char *remote_sandbox_create(Remote *remote, const Interrupts *interrupts, const json_t *request,
                             GError **error);
+/* Posts to the sandbox's `verb`, such as "pause", waits for the operation, and returns its result. `request`
+ * may be NULL. */
+json_t *remote_sandbox_act(Remote *remote, const Ctx *ctx, const char *id, const char *verb,
+                           const json_t *request, GError **error);
 bool remote_sandbox_delete(Remote *remote, const Ctx *ctx, const char *id, GError **error);
 /* The same, where a sandbox that is already gone is no error, and any other only a warning. */
 void remote_sandbox_discard(Remote *remote, const Ctx *ctx, const char *id);

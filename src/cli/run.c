@@ -2,11 +2,9 @@
 #include "cli/flags.h"
 #include "cli/relay.h"
 #include "cli/remote_sandbox.h"
+#include "cli/remote_snapshot.h"
 
 #include <inttypes.h>
-
-/* An attached command counts as use, so this only runs out once we have been killed. */
-#define ORPHAN_TIMEOUT "10s"
 
 typedef struct {
     char *data_dir;
@@ -51,13 +49,11 @@ static bool parse(CliCall *call, Run *run, GError **error)
     if (!cli_parse_tables(call, tables, error))
         return false;
 
-    if (!sandbox.idle_timeout)
-        sandbox.idle_timeout = g_strdup(ORPHAN_TIMEOUT);
     run->command = command_flags_request(&command, &env, call->operands, error);
     run->sandbox = run->command ? sandbox_flags_request(&sandbox, error) : NULL;
     if (!run->sandbox)
         return false;
-    json_object_set_new(json_object_get(run->sandbox, "metadata"), RUN_LABEL, json_true());
+    temporary_make_disposable(run->sandbox);
     return true;
 }
 
@@ -70,7 +66,8 @@ static int start(Run *run, GError **error)
     Ctx ctx = ctx_with_cancel(ctx_background(), interrupts->first);
     run->began_us = clock_monotonic_us();
     run->remote = remote_open(run->data_dir, REMOTE_OR_START, &ctx, error);
-    if (!run->remote || !remote_await_ready(run->remote, &ctx, error))
+    if (!run->remote || !remote_await_ready(run->remote, &ctx, error) ||
+        !remote_snapshot_resolve_in(run->remote, &ctx, run->sandbox, error))
         return interrupts_status(interrupts, error);
     run->connected_us = clock_monotonic_us();
     run->id = remote_sandbox_create(run->remote, interrupts, run->sandbox, error);

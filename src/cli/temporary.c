@@ -1,6 +1,5 @@
 #include "cli/temporary.h"
 
-#include "base/cleanup.h"
 #include "base/fs.h"
 #include "base/io.h"
 #include "base/spawn.h"
@@ -22,6 +21,18 @@
 #define END_TIMEOUT_MS (10 * MS_PER_SECOND)
 /* A blocking flock() cannot be cancelled, and no descriptor signals that a lock is free. */
 #define LOCK_RETRY_MS 5
+/* The metadata key that marks disposable sandboxes, with the value true. */
+#define RUN_LABEL "berth.run"
+/* An attached command counts as use, so this only runs out once the client has been killed. */
+#define ORPHAN_TIMEOUT "10s"
+
+void temporary_make_disposable(json_t *request)
+{
+    g_autoptr(json_t) defaults = json_pack("{ss ss sn ss s{}}", "idle_timeout", ORPHAN_TIMEOUT, "idle_action",
+                                           "delete", "snapshot_interval", "on_failure", "fail", "metadata");
+    json_object_update_missing(request, defaults);
+    json_object_set_new(json_object_get(request, "metadata"), RUN_LABEL, json_true());
+}
 
 struct TemporaryHold {
     char *data_dir;

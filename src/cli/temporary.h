@@ -5,13 +5,15 @@
  * waits and then starts another. */
 #pragma once
 
+#include "base/cleanup.h"
 #include "cli/local.h"
 #include "core/core.h"
 
-/* The metadata key that marks the sandboxes of `berth run`, with the value true. */
-#define RUN_LABEL "berth.run"
-
 /* The client's side. */
+
+/* Completes a create request for a sandbox that lives for one command: it is not saved or recovered, unless
+ * the request asks, and it is deleted if its client is killed. */
+void temporary_make_disposable(json_t *request);
 
 typedef struct TemporaryHold TemporaryHold;
 

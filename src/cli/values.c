@@ -59,6 +59,11 @@ bool value_set_text(json_t *object, const char *key, const char *option, const c
     return string && json_object_set_new(object, key, string) == 0;
 }
 
+bool value_set_duration(json_t *object, const char *key, const char *option, const char *text, GError **error)
+{
+    return !text || json_object_set_new(object, key, value_duration(option, text, error)) == 0;
+}
+
 /* A value may be a secret, so no error shows it. */
 static bool set_variable(json_t *variables, const char *name, const char *value, GError **error)
 {

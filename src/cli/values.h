@@ -14,6 +14,9 @@ json_t *value_duration(const char *option, const char *text, GError **error);
 json_t *value_text(const char *option, const char *text, GError **error);
 /* Sets a member to value_text(), unless `text` is NULL. */
 bool value_set_text(json_t *object, const char *key, const char *option, const char *text, GError **error);
+/* The same with value_duration(). */
+bool value_set_duration(json_t *object, const char *key, const char *option, const char *text,
+                        GError **error);
 
 /* An object of the variables in these files, then in these NAME=VALUE settings; a later one wins. A NAME
  * alone has our own value, and is left out if we have none. Either list may be NULL. */

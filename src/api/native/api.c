@@ -11,7 +11,7 @@
 static const char *const prefixes[] = { "/v1/", "/api/v1/" };
 
 static const Route *const versioned_tables[] = {
-    sandbox_routes, command_routes, attach_routes, process_routes, file_routes,
+    sandbox_routes, snapshot_routes, admin_routes, command_routes, attach_routes, process_routes, file_routes,
 };
 
 struct NativeApi {
@@ -114,7 +114,7 @@ static void report_error(Request *request, const GError *error)
     size_t skip = prefix_size(path);
     bool of_session = skip && g_str_has_prefix(path + skip, "/sessions/");
     request_reply(request, request->error_status ?: wording->status,
-                  of_session ? error_session_json(error) : error_json(error, request->id));
+                  of_session ? error_nested_json(error) : error_json(error, request->id));
 }
 
 void native_api_handle(HttpExchange *exchange, void *data)

@@ -62,7 +62,7 @@ json_t *error_json(const GError *error, const char *request_id)
     return json;
 }
 
-json_t *error_session_json(const GError *error)
+json_t *error_nested_json(const GError *error)
 {
     return json_pack("{s:o}", "error", summary_json(error));
 }

@@ -15,5 +15,5 @@ const ErrorWording *error_wording(const GError *error);
 
 /* {"code", "message", "request_id", "retryable", "details"} */
 json_t *error_json(const GError *error, const char *request_id);
-/* {"error": {"code", "message", "retryable"}}, the shape under /sessions. */
-json_t *error_session_json(const GError *error);
+/* {"error": {"code", "message", "retryable"}}, the shape under /sessions and in a fork's results. */
+json_t *error_nested_json(const GError *error);

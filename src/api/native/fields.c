@@ -171,6 +171,17 @@ bool field_duration(const json_t *body, const char *path, int64_t *duration_ms, 
     return true;
 }
 
+bool field_id(const json_t *body, const char *path, const char *prefix, Uuid *id, GError **error)
+{
+    const char *text = NULL;
+    if (!field_string(body, path, &text, error))
+        return false;
+    g_autoptr(GError) cause = NULL;
+    if (text && !id_parse(prefix, text, id, &cause))
+        return fail_field(error, BERTH_ERROR_INVALID, path, "%s: %s", path, cause->message);
+    return true;
+}
+
 bool field_object(const json_t *body, const char *path, json_t **object, GError **error)
 {
     json_t *found;

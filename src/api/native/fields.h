@@ -6,9 +6,7 @@
 #pragma once
 
 #include "base/cleanup.h"
-#include "base/error.h"
-
-#include <stdint.h>
+#include "base/uuid.h"
 
 /* A client's own key is cut to this in an error. */
 #define FIELD_KEY_SHOWN_BYTES 64
@@ -31,6 +29,8 @@ bool field_data(const json_t *body, const char *path, const char **data, size_t 
 bool field_choice(const json_t *body, const char *path, const char *const *names, int *index, GError **error);
 /* Refuses zero: null is how a client says "none". */
 bool field_duration(const json_t *body, const char *path, int64_t *duration_ms, GError **error);
+/* `prefix` is ID_SNAPSHOT or one of its kin. */
+bool field_id(const json_t *body, const char *path, const char *prefix, Uuid *id, GError **error);
 
 bool field_object(const json_t *body, const char *path, json_t **object, GError **error);
 bool field_array(const json_t *body, const char *path, json_t **array, GError **error);

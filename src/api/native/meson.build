@@ -1,6 +1,7 @@
 native_api_deps = [http_dep, core_dep]
 native_api_dep = declare_dependency(
   link_with: static_library('native_api',
+    'admin.c',
     'api.c',
     'attach.c',
     'body.c',
@@ -14,10 +15,12 @@ native_api_dep = declare_dependency(
     'page.c',
     'processes.c',
     'request.c',
+    'sandbox_fields.c',
     'sandbox_json.c',
     'sandboxes.c',
     'serve.c',
     'service.c',
+    'snapshots.c',
     custom_target(input: 'openapi.json', output: 'openapi_document.c', command: embed_command),
     dependencies: native_api_deps),
   dependencies: native_api_deps)

@@ -20,8 +20,8 @@ typedef struct {
     const char *bearer; /* the Authorization header's token, or NULL */
     Caller caller;      /* zero on a ROUTE_ATTACH_TOKEN route */
 
-    /* From {sandbox_id}, {operation_id}, and {process_id} or {session_id} in the route's pattern. */
-    Uuid sandbox, operation, process;
+    /* From {sandbox_id}, {operation_id}, {snapshot_id}, and {process_id} or {session_id} in the pattern. */
+    Uuid sandbox, operation, snapshot, process;
 
     /* Of a POST, PUT or PATCH: an object, empty if nothing was sent. Read it with fields.h. */
     json_t *body;

@@ -35,6 +35,8 @@ typedef struct {
 /* Each ends with an empty row. */
 extern const Route service_routes[]; /* outside /v1 */
 extern const Route sandbox_routes[];
+extern const Route snapshot_routes[];
+extern const Route admin_routes[];
 extern const Route command_routes[];
 extern const Route attach_routes[];
 extern const Route process_routes[];

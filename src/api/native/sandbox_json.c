@@ -54,17 +54,79 @@ json_t *sandbox_json(const SandboxRow *row)
     put(json, "runtime", json_lossy_string(row->runtime));
     put(json, "accelerated", json_boolean(row->accelerated));
     put(json, "node", json_lossy_string(row->node));
-    put(json, "recovered_from", json_null());
+    put(json, "snapshot_interval", duration_json(row->snapshot_interval_ms));
+    put(json, "on_failure", json_string(on_failure_names[row->on_failure]));
+    put(json, "recovered_from", id_json(ID_SNAPSHOT, &row->recovered_from));
     return json;
 }
 
+json_t *snapshot_json(const SnapshotRow *row)
+{
+    json_t *json = json_object();
+    put(json, "id", id_json(ID_SNAPSHOT, &row->id));
+    put(json, "sandbox_id", id_json(ID_SANDBOX, &row->sandbox));
+    put(json, "snapshot_type", json_string(row->has_memory ? "full" : "disk"));
+    put(json, "label", json_lossy_string(row->label));
+    put(json, "rolling", json_boolean(row->rolling));
+    put(json, "resources", resources_json(&row->resources));
+    put(json, "size_bytes", json_integer(row->size_bytes));
+    put(json, "frozen_ms", json_integer((row->frozen_us + US_PER_MS - 1) / US_PER_MS));
+    put(json, "created_at", time_json(row->created_us));
+    put(json, "expires_at", time_json(row->expires_us));
+    return json;
+}
+
+static const char *text_of(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+/* The core's results hold bare UUIDs. */
+static json_t *prefixed_json(const char *prefix, const char *uuid)
+{
+    return json_sprintf("%s%s", prefix, uuid);
+}
+
+static json_t *child_json(const json_t *child)
+{
+    const char *sandbox = text_of(child, "sandbox");
+    if (sandbox)
+        return json_pack("{s:o}", "sandbox_id", prefixed_json(ID_SANDBOX, sandbox));
+
+    int code = BERTH_ERROR_INTERNAL;
+    value_choose(text_of(child, "code"), "code", error_code_names, &code, NULL);
+    g_autoptr(GError) failure = NULL;
+    fail(&failure, (BerthError)code, "%s", text_of(child, "message"));
+    return error_nested_json(failure);
+}
+
+static json_t *fork_result_json(const OperationRow *row)
+{
+    const json_t *children = json_object_get(row->result, "children");
+    json_t *results = json_array();
+    for (size_t i = 0; i < json_array_size(children); i++)
+        json_array_append_new(results, child_json(json_array_get(children, i)));
+    return json_pack("{s:s, s:o}", "type", "fork", "results", results);
+}
+
+static const char *const actions[] = {
+    [OPERATION_DELETE] = "delete", [OPERATION_PAUSE] = "pause",       [OPERATION_SUSPEND] = "suspend",
+    [OPERATION_WAKE] = "wake",     [OPERATION_ROLLBACK] = "rollback",
+};
+
 static json_t *result_json(const OperationRow *row)
 {
+    if (row->kind == OPERATION_FORK)
+        return fork_result_json(row);
+    if (row->kind == OPERATION_CHECKPOINT)
+        return json_pack("{s:s, s:o}", "type", "snapshot", "snapshot_id",
+                         prefixed_json(ID_SNAPSHOT, text_of(row->result, "snapshot")));
+
     json_t *json = json_object();
     put(json, "type", json_string("sandbox"));
     put(json, "sandbox_id", id_json(ID_SANDBOX, &row->sandbox));
-    put(json, "state", json_lossy_string(json_string_value(json_object_get(row->result, "state"))));
-    put(json, "action", row->kind == OPERATION_DELETE ? json_string("delete") : json_null());
+    put(json, "state", json_lossy_string(text_of(row->result, "state")));
+    put(json, "action", json_lossy_string(row->kind < G_N_ELEMENTS(actions) ? actions[row->kind] : NULL));
     put(json, "controller_response", json_null());
     return json;
 }
@@ -91,12 +153,15 @@ json_t *operation_json(const OperationRow *row)
     return json;
 }
 
-json_t *operation_accepted_json(const OperationRow *row)
+bool reply_accepted(Request *request, OperationRow *returned)
 {
+    g_autoptr(OperationRow) row = returned;
+    if (!row)
+        return false;
     json_t *json = json_object();
     put(json, "operation_id", id_json(ID_OPERATION, &row->id));
     put(json, "sandbox_id", id_json(ID_SANDBOX, &row->sandbox));
     if (operation_has_ended(row))
         put(json, "operation", operation_json(row));
-    return json;
+    return request_reply(request, 202, json);
 }

@@ -1,124 +1,27 @@
 /* The routes that create, find, change and delete sandboxes. */
-#include "api/native/network_policy.h"
 #include "api/native/page.h"
 #include "api/native/routes.h"
+#include "api/native/sandbox_fields.h"
 #include "api/native/sandbox_json.h"
-#include "core/lifecycle.h"
 
 #include <string.h>
 
 #define METADATA_FILTER "metadata."
 
-static const char *const runtimes[] = { "qemu", "fc",     "firecracker", "ch", "cloud-hypervisor",
-                                        "gv",   "gvisor", NULL };
-static const char *const failure_actions[] = { "recover", "suspend", "fail", NULL };
-
-/* What both create and update take. */
-typedef struct {
-    json_t *metadata;
-    int64_t idle_timeout_ms;
-    int idle_action;
-} Settings;
-
-static bool refuse_field(const json_t *body, const char *name, const char *advice, GError **error)
-{
-    const json_t *value = field_find(body, name);
-    if (value && !json_is_null(value))
-        return fail_field(error, BERTH_ERROR_UNSUPPORTED, name, "%s is not supported; %s", name, advice);
-    return true;
-}
-
-static bool read_metadata(const json_t *body, json_t **metadata, GError **error)
-{
-    if (!field_object(body, "metadata", metadata, error))
-        return false;
-    const char *key;
-    json_t *value;
-    json_object_foreach (*metadata, key, value) {
-        if (json_is_integer(value) || json_is_boolean(value))
-            continue;
-        g_autofree char *path = value_member_path("metadata", key);
-        if (!json_is_string(value))
-            return value_fail_type(value, path, "a string, an integer or a boolean", error);
-        if (!value_check_string(value, path, error))
-            return false;
-    }
-    return true;
-}
-
-static bool read_settings(const json_t *body, Settings *settings, GError **error)
-{
-    *settings = (Settings){
-        .idle_timeout_ms = field_find(body, "idle_timeout") ? 0 : SANDBOX_IDLE_TIMEOUT_DEFAULT_MS,
-        .idle_action = IDLE_SUSPEND,
-    };
-    int64_t snapshot_interval_ms;
-    return refuse_field(body, "auto_lifecycle", "use idle_timeout and idle_action", error) &&
-           read_metadata(body, &settings->metadata, error) &&
-           field_duration(body, "idle_timeout", &settings->idle_timeout_ms, error) &&
-           field_choice(body, "idle_action", idle_action_names, &settings->idle_action, error) &&
-           field_duration(body, "snapshot_interval", &snapshot_interval_ms, error) &&
-           network_policy_check(body, error);
-}
-
-static bool read_resources(const json_t *body, Resources *size, GError **error)
-{
-    return field_u32(body, "resources.vcpu", 1, SANDBOX_VCPUS_MAX, &size->vcpus, error) &&
-           field_u32(body, "resources.memory_mib", SANDBOX_MEMORY_MIN_MIB, UINT32_MAX, &size->memory_mib,
-                     error) &&
-           field_u32(body, "resources.disk_mib", 0, UINT32_MAX, &size->disk_mib, error);
-}
-
-static bool read_spec(const json_t *body, SandboxSpec *spec, GError **error)
-{
-    Settings settings;
-    json_t *env = NULL;
-    int runtime, on_failure;
-    if (!refuse_field(body, "snapshot", "create the sandbox from a template", error) ||
-        !read_settings(body, &settings, error) || !read_resources(body, &spec->resources, error) ||
-        !field_string(body, "template", &spec->template_ref, error) ||
-        !field_string(body, "name", &spec->name, error) || !field_string_map(body, "env", &env, error) ||
-        !field_choice(body, "runtime", runtimes, &runtime, error) ||
-        !field_choice(body, "on_failure", failure_actions, &on_failure, error))
-        return false;
-
-    spec->env = env;
-    spec->metadata = settings.metadata;
-    spec->idle_timeout_ms = settings.idle_timeout_ms;
-    spec->idle_action = (IdleAction)settings.idle_action;
-    return true;
-}
-
-/* Takes what a lifecycle call returned. */
-static bool reply_accepted(Request *request, OperationRow *returned)
-{
-    g_autoptr(OperationRow) operation = returned;
-    return operation && request_reply(request, 202, operation_accepted_json(operation));
-}
-
 static bool create_sandbox(Request *request, GError **error)
 {
-    SandboxSpec spec = { 0 };
-    return read_spec(request->body, &spec, error) &&
+    SpecFields fields;
+    return spec_fields_read(request->body, &fields, error) &&
            reply_accepted(request,
-                          sandbox_create(request->core, request->ctx, &request->caller, &spec, error));
+                          sandbox_create(request->core, request->ctx, &request->caller, &fields.spec, error));
 }
 
 static bool update_sandbox(Request *request, GError **error)
 {
-    Settings settings;
-    if (!read_settings(request->body, &settings, error))
-        return false;
-
-    g_autoptr(json_t) empty = json_object();
-    IdleAction idle_action = (IdleAction)settings.idle_action;
-    SandboxChange change = {
-        .metadata = json_is_null(field_find(request->body, "metadata")) ? empty : settings.metadata,
-        .idle_timeout_ms = field_find(request->body, "idle_timeout") ? &settings.idle_timeout_ms : NULL,
-        .idle_action = json_is_string(field_find(request->body, "idle_action")) ? &idle_action : NULL,
-    };
-    return reply_accepted(request, sandbox_update(request->core, request->ctx, &request->caller,
-                                                  &request->sandbox, &change, error));
+    g_auto(ChangeFields) fields = { 0 };
+    return change_fields_read(request->body, &fields, error) &&
+           reply_accepted(request, sandbox_update(request->core, request->ctx, &request->caller,
+                                                  &request->sandbox, &fields.change, error));
 }
 
 static bool delete_sandbox(Request *request, GError **error)

@@ -44,6 +44,7 @@ static bool read_ids(Request *request, const HttpMatch *match, GError **error)
 {
     return read_id(match, "sandbox_id", ID_SANDBOX, &request->sandbox, error) &&
            read_id(match, "operation_id", ID_OPERATION, &request->operation, error) &&
+           read_id(match, "snapshot_id", ID_SNAPSHOT, &request->snapshot, error) &&
            read_id(match, "process_id", ID_PROCESS, &request->process, error) &&
            read_id(match, "session_id", ID_PROCESS, &request->process, error);
 }

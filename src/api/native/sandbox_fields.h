@@ -1,0 +1,24 @@
+/* The fields that describe a sandbox in a request. Strings and objects are borrowed from `body`. */
+#pragma once
+
+#include "api/native/fields.h"
+#include "core/lifecycle.h"
+
+/* `spec` points into the struct, so do not copy it. */
+typedef struct {
+    SandboxSpec spec;
+    Uuid snapshot;
+} SpecFields;
+
+bool spec_fields_read(const json_t *body, SpecFields *fields, GError **error);
+
+/* What an update and a fork take. `change` points into the struct, at the fields that were given. */
+typedef struct {
+    SandboxChange change;
+    SandboxSpec values;
+    json_t *no_metadata;
+} ChangeFields;
+
+bool change_fields_read(const json_t *body, ChangeFields *fields, GError **error);
+void change_fields_clear(ChangeFields *fields);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ChangeFields, change_fields_clear)
