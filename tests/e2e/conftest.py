@@ -1,4 +1,4 @@
-"""A new data directory costs a cold boot, so tests share a server, and a sandbox, wherever they can."""
+"""Tests share a server, and a sandbox, wherever they can."""
 
 from contextlib import ExitStack
 
@@ -42,6 +42,13 @@ def new_sandbox(server):
     """Creates sandboxes on the shared server, from the fields of a create request, for one test."""
     with ExitStack() as made:
         yield lambda **fields: made.enter_context(server.create(**fields))
+
+
+@pytest.fixture
+def fork():
+    """Forks a sandbox, and returns the children, which last for one test."""
+    with ExitStack() as made:
+        yield lambda source, **fields: [made.enter_context(child) for child in source.fork(**fields)]
 
 
 @pytest.fixture

@@ -117,5 +117,5 @@ def test_two_builds_at_once_make_one_working_image(tmp_path, new_server):
     builds = [subprocess.Popen(BUILD, env=clean_environment(cache_dir=tmp_path)) for _ in range(2)]
     assert [build.wait() for build in builds] == [0, 0]
     assert len(list((tmp_path / "images/builds").iterdir())) == 1
-    with new_server(cache_dir=tmp_path).create() as sandbox:
+    with new_server(first_start=True, cache_dir=tmp_path).create() as sandbox:
         assert sandbox.sh("python -c 'print(6 * 7)'") == "42\n"

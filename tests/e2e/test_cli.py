@@ -64,6 +64,18 @@ def test_every_command_has_help_with_examples(offline):
         (["run", "-e", "=1", "true"], 125, "NAME=VALUE"),
         (["run", "--env-file", "missing.env", "true"], 125, "missing.env"),
         (["run", "echo", b"\xff"], 125, "not UTF-8"),
+        (["run", "--boot", "true"], 125, "needs --snapshot"),
+        (["create", "base", "--snapshot", "a"], 1, "not both"),
+        (["create", "--snapshot-interval", "often"], 1, "--snapshot-interval"),
+        (["pause", "--boot", "dev"], 1, "unknown option --boot"),
+        (["checkpoint", "--expires-in", "soon", "dev"], 1, "--expires-in"),
+        (["fork", "-n", "0", "dev"], 1, "from 1 to 1000"),
+        (["rollback", "dev"], 1, "needs SANDBOX SNAPSHOT"),
+        (["snapshot", "dev"], 1, "`berth checkpoint` makes"),
+        (["snapshot", "rm"], 1, "rm SNAPSHOT"),
+        (["review", "dev", "--"], 125, "needs a command"),
+        (["admin", "store", "mend"], 1, "unknown action"),
+        (["admin", "store", "check"], 1, "no server is running"),
         (["cp", "a", "b"], 1, "SANDBOX:PATH"),
         (["cp", "a:x", "b:y"], 1, "SANDBOX:PATH"),
         (["template", "build", "ubuntu"], 1, "only `base`"),
@@ -100,6 +112,7 @@ def test_the_sandbox_of_a_killed_run_is_deleted(berth, api, name):
         assert process.stdout.readline() == b"up\n"
         (made,) = sandboxes_named(api, name)
         assert (made["idle_timeout"], made["idle_action"]) == ("10s", "delete")
+        assert (made["snapshot_interval"], made["on_failure"]) == (None, "fail")
         sandbox = Sandbox(api, made["id"])
         sandbox.update(idle_timeout="1s")
     wait_until(lambda: not sandbox.exists(), "the sandbox to be deleted")
@@ -298,7 +311,7 @@ def test_create_ls_rm(berth, api, name):
         Sandbox(api, made["id"]) as first,
         Sandbox(api, berth("create", "base", "-l", label).strip()) as second,
     ):
-        assert (made["name"], made["idle_timeout"], made["idle_action"]) == (name, "5m", "delete")
+        assert (made["name"], made["idle_timeout"], made["idle_action"]) == (name, "5m", "suspend")
         assert first.id in berth.fails("create", "--name", name)
 
         assert berth("ls", "-q", "--label", label).split() == [second.id, first.id]

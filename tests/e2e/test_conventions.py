@@ -29,7 +29,11 @@ def unknown(prefix):
 def with_unknown_ids(pattern):
     proc = unknown("proc")
     return pattern.format(
-        sandbox_id=unknown("sbx"), operation_id=unknown("op"), process_id=proc, session_id=proc
+        sandbox_id=unknown("sbx"),
+        operation_id=unknown("op"),
+        snapshot_id=unknown("snap"),
+        process_id=proc,
+        session_id=proc,
     )
 
 
@@ -107,6 +111,7 @@ class TestRouting:
             (f"/v1/sandboxes/sbx_{uuid.UUID(int=7).hex}", "sandbox_id"),
             ("/v1/sandboxes/sbx_%ff%0d%0a", "sandbox_id"),
             (f"/v1/operations/sbx_{uuid.UUID(int=7)}", "operation_id"),
+            (f"/v1/snapshots/sbx_{uuid.UUID(int=7)}", "snapshot_id"),
         ],
     )
     def test_malformed_id(self, api, path, field):
@@ -171,14 +176,20 @@ def neighbour(server):
 
 class TestOrganizations:
     def test_see_nothing_of_each_other(self, neighbour, sandbox):
-        assert neighbour.list_all("/v1/sandboxes") == []
+        snapshot = {"snapshot_id": sandbox.checkpoint()}
+        assert neighbour.list_all("/v1/sandboxes") == neighbour.list_all("/v1/snapshots") == []
+        expect_error(
+            neighbour.post("/v1/sandboxes", json={"snapshot": snapshot["snapshot_id"]}), 404, "not_found"
+        )
         with sandbox.stream("sleep", "600") as events:
             process = next(event for event in events if event.type == "process_started").data["process_id"]
         ids = {"sandbox_id": sandbox.id, "operation_id": sandbox.update()["id"], "process_id": process}
         fields = {"command": ["true"], "signal": 9, "path": "/tmp", "old_path": "/tmp", "new_path": "/moved"}
         for method, pattern in KEYED:
             if "{" in pattern:
-                response = neighbour.request(method, pattern.format(**ids), params={"path": "x"}, json=fields)
+                response = neighbour.request(
+                    method, pattern.format(**ids, **snapshot), params={"path": "x"}, json=fields | snapshot
+                )
                 expect_error(response, 404, "not_found")
         assert "state" not in expect(sandbox.api.get(f"{sandbox.path}/processes/{process}"))
 

@@ -58,6 +58,9 @@ class TestCreate:
             "metadata": {},
             "idle_timeout": "6h",
             "idle_action": "suspend",
+            "snapshot_interval": "1m",
+            "on_failure": "recover",
+            "recovered_from": None,
             "runtime": "qemu",
         }
         shown = sandbox.get()
@@ -72,6 +75,8 @@ class TestCreate:
             "metadata": {"text": "☃", "number": -(2**62), "flag": False},
             "idle_timeout": None,
             "idle_action": "delete",
+            "snapshot_interval": "2m",
+            "on_failure": "fail",
         }
         secret = f"$HOME `id`\n{uuid.uuid4()}"
         sandbox = new_sandbox(
@@ -80,8 +85,6 @@ class TestCreate:
             runtime="firecracker",
             resources={"vcpu": 1, "memory_mib": 512, "disk_mib": 1},
             network_policy=CLOSED_POLICY,
-            snapshot_interval="2m",
-            on_failure="fail",
         )
         assert pick(sandbox.get(), *shown, "runtime") == shown | {"runtime": "qemu"}
         assert sandbox.get()["resources"]["disk_mib"] == 16384
@@ -136,6 +139,8 @@ BAD_SETTINGS = [
     *(({"idle_timeout": text}, 400, "idle_timeout") for text in ("60", "0s", "-1s", "1w", "1h30m", "99999d")),
     ({"idle_action": "explode"}, 400, "idle_action"),
     ({"snapshot_interval": "often"}, 400, "snapshot_interval"),
+    ({"snapshot_interval": "0.5s"}, 400, "snapshot_interval"),
+    ({"on_failure": "retry"}, 400, "on_failure"),
     ({"auto_lifecycle": {}}, 400, "auto_lifecycle"),
     ({"network_policy": "open"}, 422, "network_policy"),
     *(
@@ -157,8 +162,8 @@ BAD_CREATES = [
     ({"template": ""}, 400, "template"),
     ({"name": "x" * 257}, 400, "name"),
     ({"runtime": "docker"}, 400, "runtime"),
-    ({"on_failure": "retry"}, 400, "on_failure"),
-    ({"snapshot": f"snap_{uuid.UUID(int=7)}"}, 400, "snapshot"),
+    ({"snapshot": "yesterday"}, 400, "snapshot"),
+    ({"snapshot": f"snap_{uuid.UUID(int=7)}", "memory": "no"}, 422, "memory"),
     ({"env": ["A=1"]}, 422, "env"),
     ({"env": {"A": 1}}, 422, "env.A"),
     ({"env": {"A": "\0"}}, 400, "env.A"),
@@ -191,7 +196,11 @@ class TestUpdate:
             ({"idle_action": "delete"}, {"idle_action": "delete"}),
             ({"metadata": {"b": "3"}}, {"metadata": {"b": "3"}}),
             ({"idle_timeout": "1.5d", "idle_action": None}, {"idle_timeout": "36h"}),
-            ({"network_policy": CLOSED_POLICY, "snapshot_interval": None}, {}),
+            ({"network_policy": CLOSED_POLICY, "snapshot_interval": None}, {"snapshot_interval": None}),
+            (
+                {"snapshot_interval": "300s", "on_failure": "suspend"},
+                {"snapshot_interval": "5m", "on_failure": "suspend"},
+            ),
             ({"idle_timeout": None}, {"idle_timeout": None}),
             ({"metadata": None}, {"metadata": {}}),
         ):

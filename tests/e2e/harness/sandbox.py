@@ -38,6 +38,27 @@ class Sandbox:
         if response.status_code != 404:
             self.api.succeed(response)
 
+    def post(self, verb, **fields):
+        """The response to :pause, :fork and so on. With no fields, no body is sent."""
+        return self.api.post(f"{self.path}:{verb}", json=fields or None)
+
+    def act(self, verb, **fields):
+        """The result of the same, which must succeed."""
+        return self.api.succeed(self.post(verb, **fields))["result"]
+
+    def checkpoint(self, **fields):
+        """The snapshot's id."""
+        return self.act("checkpoint", **fields)["snapshot_id"]
+
+    def fork(self, **fields):
+        """The children, all of which must start."""
+        results = self.act("fork", **fields)["results"]
+        assert all("sandbox_id" in result for result in results), results
+        return [Sandbox(self.api, result["sandbox_id"]) for result in results]
+
+    def snapshots(self):
+        return self.api.list_all(f"{self.path}/snapshots")
+
     def exec(self, *argv, **fields):
         """The result, whatever the exit code."""
         return expect(self.api.post(f"{self.path}:exec", json={"command": argv, **fields}))

@@ -1,6 +1,8 @@
 """Runs the real `berth serve`, and accounts for every process that it starts."""
 
+import atexit
 import contextlib
+import functools
 import os
 import shutil
 import signal
@@ -46,17 +48,37 @@ def descendants(process):
         return []
 
 
+@functools.cache
+def prepared_data_dir():
+    """One whose server has imported and booted the base, and has stopped."""
+    kept = Path(tempfile.mkdtemp(prefix="berth-"))
+    atexit.register(shutil.rmtree, kept)
+    with Server(first_start=True, pool_size=0) as server:
+        server.stop()
+        return server.data_dir.rename(kept / "data")
+
+
+def seed(data_dir):
+    """The store's files never change, so they are shared: a test that damages one must replace it."""
+    source = prepared_data_dir()
+    shutil.copytree(source, data_dir, ignore=shutil.ignore_patterns("store", "run"))
+    shutil.copytree(source / "store", data_dir / "store", copy_function=os.link)
+
+
 class Server:
     """A server with a data directory of its own. `api` is a client with its first key, and stays good across
     restarts. As a context manager, it starts and closes."""
 
     unclosed: ClassVar[list] = []
 
-    def __init__(self, *, verify=True, **settings):
-        """`settings` are as for clean_environment(). With TLS, `verify` is the client's SSLContext."""
+    def __init__(self, *, verify=True, first_start=False, **settings):
+        """`settings` are as for clean_environment(). With TLS, `verify` is the client's SSLContext. Unless
+        `first_start`, the data directory is a copy of a prepared one, and so has the same keys as others."""
         # Not under pytest's tmp_path, which is too long for the path of a Unix socket.
         self.directory = Path(tempfile.mkdtemp(prefix="berth-"))
         self.data_dir = self.directory / "data"
+        if not first_start:
+            seed(self.data_dir)
         self.log_path = self.directory / "log"
         self.log_path.touch()
         self.settings = settings
@@ -144,6 +166,17 @@ class Server:
 
     def create(self, **fields):
         return Sandbox.create(self.api, **fields)
+
+    def store_files(self):
+        return [path for path in (self.data_dir / "store").rglob("*") if path.is_file()]
+
+    def store_bytes(self):
+        """The collector may be at work."""
+        total = 0
+        for path in self.store_files():
+            with contextlib.suppress(FileNotFoundError):
+                total += path.stat().st_size
+        return total
 
     def keepers(self):
         """The live keepers of this data directory, pooled ones too, as {machine's UUID: psutil.Process}."""
