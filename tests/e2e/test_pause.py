@@ -73,11 +73,11 @@ def test_a_stopped_sandbox_can_be_deleted(server, fresh_sandbox, verb):
     expect_error(fresh_sandbox.post("wake"), 404, "not_found")
 
 
-def test_a_paused_sandbox_can_be_suspended_but_not_the_reverse(fresh_sandbox):
+def test_a_paused_sandbox_can_be_suspended(fresh_sandbox):
     mind = witness.plant(fresh_sandbox)
     fresh_sandbox.act("pause")
     assert fresh_sandbox.act("suspend")["state"] == "suspended"
-    expect_error(fresh_sandbox.post("pause"), 409, "conflict", says="suspended")
+    assert fresh_sandbox.act("pause")["state"] == "suspended"
     fresh_sandbox.act("wake")
     assert witness.recall(fresh_sandbox) == mind
 
@@ -92,13 +92,26 @@ def test_a_wake_without_memory_boots_with_the_files_and_the_variables(new_sandbo
     assert box.sh("cat note; echo $WHO") == "unsynced\nme\n"
 
 
-@both_ways
-def test_a_reader_loses_nothing(fresh_sandbox, verb):
+WAITER = "echo before; until [ -e go ]; do sleep 0.1; done; echo after"
+
+
+def test_a_stream_waits_through_a_pause(fresh_sandbox):
     box = fresh_sandbox
-    command = box.command("sh", "-c", "echo before; until [ -e go ]; do sleep 0.1; done; echo after")
+    with box.stream("sh", "-c", WAITER) as events:
+        next(event for event in events if event.type == "stdout")
+        box.act("pause")
+        box.act("wake")
+        box.write("go", b"")
+        rest = collect(events)
+    assert (rest.stdout, rest.exit["exit_code"]) == (b"after\n", 0)
+
+
+def test_a_stream_ends_at_a_suspend_and_can_be_resumed(fresh_sandbox):
+    box = fresh_sandbox
+    command = box.command("sh", "-c", WAITER)
     with box.attach(command) as events:
         first = next(event for event in events if event.type == "stdout")
-        box.act(verb)
+        box.act("suspend")
         last = collect(events).events[-1]
     assert (last.type, last.data["code"]) == ("error", "backend_stream_error")
 
@@ -140,8 +153,10 @@ class TestIdle:
             wait_until(lambda: box.get()["state"] != "running", "the suspend to begin")
             assert witness.recall(box) == mind
 
-    def test_a_paused_one_is_suspended_and_stays_held(self, fresh_sandbox):
+    @pytest.mark.parametrize("idle_action", ["suspend", "delete"])
+    def test_a_paused_one_is_suspended_and_stays_held(self, fresh_sandbox, idle_action):
         fresh_sandbox.act("pause")
+        fresh_sandbox.update(idle_action=idle_action)
         self.fall_asleep(fresh_sandbox)
         assert_held(fresh_sandbox, "suspended")
 
@@ -166,7 +181,7 @@ def test_stopped_sandboxes_outlive_their_server(new_server):
 
 
 def test_the_operator_can_limit_how_long_one_stays_suspended(new_server):
-    server = new_server(pool_size=0, snapshots_suspended_lifetime="1s", store_collect_interval="0.2s")
+    server = new_server(pool_size=0, snapshots_suspended_lifetime="1s")
     paused, suspended = server.create(), server.create()
     paused.act("pause")
     began = time.monotonic()
