@@ -220,6 +220,13 @@ static Connection *connection_open(const char *path, const char *setup, GError *
     return NULL;
 }
 
+/* Deleting is how a full disk is emptied, and that takes writes. So each file owns room beyond its end,
+ * enough for the log to reach its next checkpoint, after which it is used again from its start. */
+static const struct {
+    const char *suffix;
+    off_t bytes;
+} headroom[] = { { "-shm", 256 << 10 }, { "-wal", 20 << 20 }, { "", 8 << 20 } };
+
 typedef struct {
     Catalog *catalog;
     Connection *connection;
@@ -227,7 +234,28 @@ typedef struct {
     int log_pages; /* after the last commit; belongs to whoever has the writer */
     Latch *stopping;
     ThreadGroup *thread;
+    /* Open for as long as the catalog is, since closing one drops all of this process's locks on its file. */
+    int file_fds[G_N_ELEMENTS(headroom)];
 } Checkpointer;
+
+/* Where the file system cannot, or has no room, the catalog does without. */
+static void keep_headroom(const Checkpointer *checkpointer)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(headroom); i++) {
+        int fd = checkpointer->file_fds[i];
+        off_t start = *headroom[i].suffix ? 0 : lseek(fd, 0, SEEK_END);
+        (void)fallocate(fd, FALLOC_FL_KEEP_SIZE, start, headroom[i].bytes);
+    }
+}
+
+static void open_files(Checkpointer *checkpointer, const char *path)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(headroom); i++) {
+        g_autofree char *name = g_strconcat(path, headroom[i].suffix, NULL);
+        checkpointer->file_fds[i] = open(name, O_WRONLY | O_CLOEXEC);
+    }
+    keep_headroom(checkpointer);
+}
 
 static int after_commit(void *data, sqlite3 *db, const char *name, int log_pages)
 {
@@ -269,6 +297,7 @@ static void checkpointer_run(void *data)
         if (!checkpoint(checkpointer, &error))
             log_write(error_is(error, BERTH_ERROR_UNAVAILABLE) ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARNING,
                       "a checkpoint was put off: %s", error->message);
+        keep_headroom(checkpointer);
     }
 }
 
@@ -293,6 +322,8 @@ static void checkpointer_free(void *data)
         connection_close(&checkpointer->connection->base);
     latch_unref(checkpointer->stopping);
     fd_close(&checkpointer->due_fd);
+    for (size_t i = 0; i < G_N_ELEMENTS(headroom); i++)
+        fd_close(&checkpointer->file_fds[i]);
     g_free(checkpointer);
 }
 
@@ -328,12 +359,18 @@ Catalog *catalog_open_sqlite(const char *path, GError **error)
     Checkpointer *checkpointer = g_new(Checkpointer, 1);
     g_autoptr(Catalog) catalog = catalog_new(checkpointer_free, checkpointer);
     *checkpointer = (Checkpointer){
-        .catalog = catalog, .due_fd = -1, .stopping = latch_new(), .thread = thread_group_new()
+        .catalog = catalog,
+        .due_fd = -1,
+        .stopping = latch_new(),
+        .thread = thread_group_new(),
+        .file_fds = { -1, -1, -1 },
     };
 
     if (create_private(path, error) && checkpointer_start(checkpointer, path, error) &&
-        add_connections(checkpointer, path, error) && schema_migrate(catalog, error))
+        add_connections(checkpointer, path, error) && schema_migrate(catalog, error)) {
+        open_files(checkpointer, path);
         return g_steal_pointer(&catalog);
+    }
     fail_prefix(error, "%s", path);
     return NULL;
 }

@@ -13,6 +13,7 @@ struct AgentCall {
     Machine *machine;
     Channel *channel;
     Sandbox *in_use; /* or NULL */
+    Pools *pools;
     _Atomic bool finished;
 };
 
@@ -40,14 +41,16 @@ AgentCall *agent_call_open(Core *core, const Ctx *ctx, const Caller *caller, con
     g_autoptr(Sandbox) sandbox = sandboxes_find(core->sandboxes, &caller->org, id, error);
     if (!sandbox)
         return NULL;
-    pools_note_request(core->pools);
     sandbox_begin_use(sandbox);
     g_autoptr(Machine) machine = power_machine_for_use(core, ctx, sandbox, error);
     AgentCall *call = machine ? agent_call_open_machine(machine, ctx, error) : NULL;
-    if (call)
-        call->in_use = g_steal_pointer(&sandbox);
-    else
+    if (!call) {
         sandbox_end_use(sandbox);
+        return NULL;
+    }
+    call->in_use = g_steal_pointer(&sandbox);
+    call->pools = core->pools;
+    pools_begin_call(call->pools);
     return call;
 }
 
@@ -63,6 +66,7 @@ void agent_call_free(AgentCall *call)
     else
         channel_free(call->channel);
     if (call->in_use) {
+        pools_end_call(call->pools);
         sandbox_end_use(call->in_use);
         sandbox_unref(call->in_use);
     }

@@ -13,6 +13,8 @@
 #define HURRY_US (10 * US_PER_SECOND)
 #define RETRY_US (10 * US_PER_SECOND)
 #define QUIET_MS 50
+/* A call that has lasted this long is a user's long job, which no refill can wait out. */
+#define YOUNG_CALL_MS 400
 /* A server that is never quiet still refills, slowly. */
 #define YIELD_MAX_MS 1000
 #define REVIEW_INTERVAL_MS (10 * MS_PER_SECOND)
@@ -29,7 +31,7 @@ struct Pools {
     Core *core;
     Bell bell;
     _Atomic int64_t last_request_us;
-    _Atomic unsigned starting;
+    _Atomic unsigned starting, calls;
 
     pthread_mutex_t lock;
     GPtrArray *all; /* of Pool; only the refilling thread removes one */
@@ -85,9 +87,16 @@ Machine *pools_take(Pools *pools, Base *base)
     return machine;
 }
 
-void pools_note_request(Pools *pools)
+void pools_begin_call(Pools *pools)
 {
     pools->last_request_us = clock_monotonic_us();
+    pools->calls++;
+}
+
+void pools_end_call(Pools *pools)
+{
+    pools->last_request_us = clock_monotonic_us();
+    pools->calls--;
 }
 
 void pools_begin_start(Pools *pools)
@@ -97,7 +106,7 @@ void pools_begin_start(Pools *pools)
 
 void pools_end_start(Pools *pools)
 {
-    pools_note_request(pools);
+    pools->last_request_us = clock_monotonic_us();
     pools->starting--;
     pools_review(pools);
 }
@@ -161,7 +170,7 @@ static bool yield(Pools *pools, GError **error)
     const Ctx *ctx = &pools->core->ctx;
     for (int64_t waited_ms = 0, step_ms; waited_ms < YIELD_MAX_MS; waited_ms += step_ms) {
         int64_t quiet_ms = pools->starting ? 0 : (clock_monotonic_us() - pools->last_request_us) / US_PER_MS;
-        step_ms = QUIET_MS - quiet_ms;
+        step_ms = MIN(QUIET_MS, (pools->calls ? YOUNG_CALL_MS : QUIET_MS) - quiet_ms);
         if (step_ms <= 0 || !ctx_sleep(ctx, step_ms, NULL))
             break;
     }

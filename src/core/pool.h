@@ -17,8 +17,9 @@ void pools_pin(Pools *pools, Base *base);
 /* A paused machine, or NULL. Either way it counts as demand for the base. */
 Machine *pools_take(Pools *pools, Base *base);
 
-/* Refilling holds back for a moment after a request, and for as long as a sandbox is starting. */
-void pools_note_request(Pools *pools);
+/* Refilling holds back while a sandbox is starting, while a call on one is young, and for a moment after. */
+void pools_begin_call(Pools *pools);
+void pools_end_call(Pools *pools);
 void pools_begin_start(Pools *pools);
 void pools_end_start(Pools *pools);
 /* A machine has ended, or room has come free. */

@@ -10,8 +10,10 @@
 /* Past either of these everything is forgotten, and asked for again as it is needed. */
 #define REGIONS_MAX 4096
 #define PACKS_MAX 256
-/* A disk with no more stored regions than this learns them all at once, and then needs no server. */
+/* A disk with no more stored regions than this learns them all, once its start is over, and then needs no
+ * server. */
 #define PREFETCH_REGIONS_MAX 64
+#define PREFETCH_DELAY_MS 1000
 
 typedef struct {
     dev_t device;
@@ -171,6 +173,7 @@ static bool source_read(BlockSource *source, const Ctx *ctx, uint64_t offset, vo
 static void prefetch(void *data)
 {
     StoredSource *self = data;
+    ctx_sleep(ctx_background(), PREFETCH_DELAY_MS, NULL);
     for (guint i = 0; i < self->stored->len; i++) {
         hold_lock(&self->turn);
         if (!know_region(self, g_array_index(self->stored, uint32_t, i), NULL))

@@ -128,32 +128,18 @@ static bool measure(Collection *collection, GError **error)
     return packs != NULL;
 }
 
-static bool attempt(Collection *collection, StoreRootsFunc *roots, void *data, int64_t linger_ms,
-                    GError **error)
-{
-    collection->id = uuid_random();
-    bool done = begin(collection, error) && collection_delete_strays(collection, error) &&
-                mark_and_sweep(collection, roots, data, error) &&
-                collection_repack(collection, linger_ms, error) && measure(collection, error);
-    store_end_writer(collection->store, &collection->id);
-    /* This lets other nodes collect. If it fails, this node's next writer or collection tries again. */
-    store_tidy_writers(collection->store, collection->ctx, NULL);
-    return done;
-}
-
 bool store_collect(Store *store, const Ctx *ctx, StoreRootsFunc *roots, void *data, int64_t linger_ms,
                    CollectReport *report, GError **error)
 {
     *report = (CollectReport){ 0 };
     Collection collection = { store, ctx, .report = report };
-    g_autoptr(GError) failure = NULL;
-    if (!attempt(&collection, roots, data, linger_ms, &failure) && error_is(failure, BERTH_ERROR_NO_SPACE)) {
-        g_clear_error(&failure);
-        store->objects->reserve(store->objects, false);
-        attempt(&collection, roots, data, linger_ms, &failure);
-    }
-    if (!error_is(failure, BERTH_ERROR_CONFLICT))
-        store->objects->reserve(store->objects, true);
+    collection.id = uuid_random();
+    bool done = begin(&collection, error) && collection_delete_strays(&collection, error) &&
+                mark_and_sweep(&collection, roots, data, error) &&
+                collection_repack(&collection, linger_ms, error) && measure(&collection, error);
+    store_end_writer(store, &collection.id);
+    /* This lets other nodes collect. If it fails, this node's next writer or collection tries again. */
+    store_tidy_writers(store, ctx, NULL);
     report->freed_bytes = collection.deleted_bytes - MIN(collection.written_bytes, collection.deleted_bytes);
-    return !failure || fail_with(error, failure);
+    return done;
 }

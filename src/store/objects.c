@@ -8,10 +8,8 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
-#define RESERVE_BYTES (16 * MIB)
 
 typedef struct {
     Objects base;
@@ -74,24 +72,6 @@ static GPtrArray *directory_list(Objects *objects, const Ctx *ctx, GError **erro
     return names;
 }
 
-/* It never takes the last of the room. */
-static bool fill_reserve(const char *path)
-{
-    auto_fd int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    if (fd >= 0 && lseek(fd, 0, SEEK_END) == (off_t)RESERVE_BYTES)
-        return true;
-    struct statvfs disk;
-    return fd >= 0 && fstatvfs(fd, &disk) == 0 && disk.f_bavail * disk.f_frsize >= 2 * RESERVE_BYTES &&
-           posix_fallocate(fd, 0, RESERVE_BYTES) == 0;
-}
-
-static void directory_reserve(Objects *objects, bool keep)
-{
-    g_autofree char *path = g_strconcat(((Directory *)objects)->path, ".reserve", NULL);
-    if (!keep || !fill_reserve(path))
-        unlink(path);
-}
-
 static void directory_free(Objects *objects)
 {
     g_free(((Directory *)objects)->path);
@@ -130,10 +110,8 @@ Objects *objects_open_directory(const char *path, GError **error)
         .size = directory_size,
         .remove = directory_remove,
         .list = directory_list,
-        .reserve = directory_reserve,
         .free = directory_free,
     };
     directory->path = g_steal_pointer(&absolute);
-    directory_reserve(&directory->base, true);
     return &directory->base;
 }

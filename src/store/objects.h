@@ -19,12 +19,8 @@ struct Objects {
     bool (*remove)(Objects *objects, const Ctx *ctx, const char *name, GError **error);
     /* An array of names that frees its elements. */
     GPtrArray *(*list)(Objects *objects, const Ctx *ctx, GError **error);
-    /* Sets a little of the local disk aside, if it can, or gives that back: a collection must write to the
-     * catalog before it can delete anything. */
-    void (*reserve)(Objects *objects, bool keep);
     void (*free)(Objects *objects);
 };
 
-/* Creates the directory, and clears what a killed process left half written in it. The reserve is the file
- * PATH.reserve. */
+/* Creates the directory, and clears what a killed process left half written in it. */
 Objects *objects_open_directory(const char *path, GError **error);

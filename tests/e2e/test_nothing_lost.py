@@ -190,13 +190,15 @@ def test_a_damaged_disk_block_ends_the_sandbox_instead_of_reaching_it(new_server
     box = server.create(snapshot_interval=None)
     before = set(server.store_files())
     box.sh("head -c 8M /dev/urandom > big")
-    snapshot = box.checkpoint(memory=False)
+    box.checkpoint(memory=False)
     pack = max(set(server.store_files()) - before, key=lambda path: path.stat().st_size)
+    # This one shares the file's chunks, and all that its start needs is in another pack.
+    copy = server.create(snapshot=box.checkpoint())
     flip_a_bit(pack)
 
-    copy = server.create(snapshot=snapshot)
-    expect_error(copy.post("exec", command=["md5sum", "big"]), 409, "conflict", says=pack.name)
-    assert pack.name in machines.reason(machines.wait_for_state(copy, "failed"))
+    read = ["dd", "if=big", "of=/dev/null", "bs=1M", "iflag=direct"]
+    expect_error(copy.post("exec", command=read), 409, "conflict", says="stored disk cannot be read")
+    assert "chunk" in machines.reason(machines.wait_for_state(copy, "failed"))
 
 
 def test_nothing_of_a_guests_is_in_the_data_directory_in_the_clear(new_server):

@@ -93,11 +93,6 @@ static inline GPtrArray *watched_list(Objects *objects, const Ctx *ctx, GError *
     WATCH(list, ctx, error);
 }
 
-static inline void watched_reserve(Objects *objects, bool keep)
-{
-    ((Site *)objects)->objects->reserve(((Site *)objects)->objects, keep);
-}
-
 static inline void watched_free(Objects *objects)
 {
     ((Site *)objects)->objects->free(((Site *)objects)->objects);
@@ -128,7 +123,7 @@ static inline void site_open(Site *site)
 {
     g_autofree char *path = g_build_filename(site->directory, "catalog.db", NULL);
     site->watched = (Objects){ watched_put,  watched_open,    watched_size, watched_remove,
-                               watched_list, watched_reserve, watched_free };
+                               watched_list, watched_free };
     must(site->catalog = catalog_open_sqlite(path, &error));
     must(site->objects = objects_open_directory(site->packs, &error));
     must(site->store = store_open(site->catalog, &site->watched, "here", &error));
