@@ -310,11 +310,12 @@ OperationRow *operation_run(Core *core, const Ctx *ctx, Sandbox *sandbox, Operat
     return run ? run_answer(run, ctx) : NULL;
 }
 
-void chore_start(Core *core, Sandbox *sandbox, OperationPlan plan)
+bool chore_start(Core *core, Sandbox *sandbox, OperationPlan plan)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(Run) run = operation_start(core, &core->ctx, sandbox, plan, &error);
     if (!run)
         log_warning("%s of %s: %s", plan.chore, id_format(ID_SANDBOX, sandbox_id(sandbox)).text,
                     error->message);
+    return run != NULL;
 }

@@ -51,8 +51,8 @@ OperationRow *run_answer(Run *run, const Ctx *ctx);
 
 /* Starts it, and waits as lifecycle.h says. */
 OperationRow *operation_run(Core *core, const Ctx *ctx, Sandbox *sandbox, OperationPlan plan, GError **error);
-/* Starts a chore and does not wait. A refusal is logged. */
-void chore_start(Core *core, Sandbox *sandbox, OperationPlan plan);
+/* Starts a chore and does not wait. A refusal is logged, and gives false. */
+bool chore_start(Core *core, Sandbox *sandbox, OperationPlan plan);
 
 /* Records the changes so far, and shows them to callers. */
 bool operation_save(Operation *operation, GError **error);

@@ -116,8 +116,9 @@ void power_suspend_idle(Core *core, Sandbox *sandbox, int64_t active_us)
 void power_suspend_for_memory(Core *core, Sandbox *sandbox)
 {
     sandbox_notes(sandbox)->being_evicted = true;
-    chore_start(core, sandbox,
-                (OperationPlan){ OPERATION_SUSPEND, evict_work, .chore = "suspend for memory" });
+    if (!chore_start(core, sandbox,
+                     (OperationPlan){ OPERATION_SUSPEND, evict_work, .chore = "suspend for memory" }))
+        sandbox_notes(sandbox)->being_evicted = false;
 }
 
 static bool check_wakeable(const SandboxRow *row, GError **error)

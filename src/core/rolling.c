@@ -109,7 +109,9 @@ int64_t rolling_start_due(Core *core, GPtrArray *sandboxes)
         return MIN(wait_ms, left_ms);
 
     sandbox_notes(first)->rolling = true;
-    chore_start(core, first,
-                (OperationPlan){ OPERATION_CHECKPOINT, rolling_work, .chore = "rolling snapshot" });
-    return 0;
+    if (chore_start(core, first,
+                    (OperationPlan){ OPERATION_CHECKPOINT, rolling_work, .chore = "rolling snapshot" }))
+        return 0;
+    sandbox_notes(first)->rolling = false;
+    return BUSY_RETRY_MS;
 }

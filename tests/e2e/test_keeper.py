@@ -48,12 +48,18 @@ def test_neither_sees_the_hosts_files(server, keeper, vmm):
 
 
 def test_the_vmm_has_no_privileges(vmm):
-    status = dict(line.split(":\t") for line in Path(f"/proc/{vmm.pid}/status").read_text().splitlines() if "\t" in line)
+    status = dict(
+        line.split(":\t") for line in Path(f"/proc/{vmm.pid}/status").read_text().splitlines() if "\t" in line
+    )
     assert (int(status["CapEff"], 16), int(status["CapBnd"], 16), status["NoNewPrivs"]) == (0, 0, "1")
 
 
 def test_the_vmm_cannot_change_the_memory_that_all_share(vmm):
-    (image,) = {fd.readlink(): fd for fd in Path(f"/proc/{vmm.pid}/fd").iterdir() if "memfd:memory" in str(fd.readlink())}.values()
+    (image,) = {
+        fd.readlink(): fd
+        for fd in Path(f"/proc/{vmm.pid}/fd").iterdir()
+        if "memfd:memory" in str(fd.readlink())
+    }.values()
     with image.open("r+b", buffering=0) as file:
         assert len(file.read(4096)) == 4096
         with pytest.raises(PermissionError):
@@ -104,7 +110,10 @@ def test_the_keeper_refuses_by_name(server, sandbox, kind, fields, says):
 
 
 def test_a_guest_stands_still_from_the_end_of_its_lease_to_its_renewal(server, sandbox):
-    assert ask(server, sandbox, CLAIM, lease_us=int((time.clock_gettime(time.CLOCK_BOOTTIME) + 0.2) * 1e6))[0] == OK
+    assert (
+        ask(server, sandbox, CLAIM, lease_us=int((time.clock_gettime(time.CLOCK_BOOTTIME) + 0.2) * 1e6))[0]
+        == OK
+    )
     time.sleep(1)
     with pytest.raises(httpx.ReadTimeout):
         server.api.post(f"{sandbox.path}:exec", json={"command": ["true"]}, timeout=2)
@@ -135,7 +144,9 @@ with socket.create_connection(("169.254.77.1", 7)) as connection:
 SAY = "rm -f /dev/shm/heard; echo hello > /dev/shm/say; until [ -s /dev/shm/heard ]; do sleep 0.05; done; cat /dev/shm/heard"
 
 
-def test_a_connection_that_leaves_the_guest_outlives_a_checkpoint_but_is_reset_in_a_fork(server, fresh_sandbox, fork):
+def test_a_connection_that_leaves_the_guest_outlives_a_checkpoint_but_is_reset_in_a_fork(
+    server, fresh_sandbox, fork
+):
     """The far end is a mock in the sandbox's own network namespace, whose rules this test opens to it."""
     if os.geteuid() != 0:
         pytest.skip("entering the sandbox's network namespace takes root")

@@ -95,7 +95,9 @@ def test_acknowledged_snapshots_survive_kills_at_random_points(new_server, kills
             server.start()
 
         def is_up():
-            return box.post("wake").status_code == 202 and box.post("exec", command=["true"]).status_code == 200
+            return (
+                box.post("wake").status_code == 202 and box.post("exec", command=["true"]).status_code == 200
+            )
 
         wait_until(is_up, "the sandbox to be woken")
 
@@ -211,7 +213,11 @@ def test_nothing_of_a_guests_is_in_the_data_directory_in_the_clear(new_server):
     box.checkpoint()
     box.checkpoint(memory=False)
 
-    scratch = [fd for fd in Path(f"/proc/{machines.keeper(server, box).pid}/fd").iterdir() if "/run/" in str(fd.readlink())]
+    scratch = [
+        fd
+        for fd in Path(f"/proc/{machines.keeper(server, box).pid}/fd").iterdir()
+        if "/run/" in str(fd.readlink())
+    ]
     assert sum(path.stat().st_size for path in scratch) > 45_000
     contents = [path.read_bytes() for path in [*scratch, *server.data_dir.rglob("*")] if path.is_file()]
     assert any(b"on-purpose-in-the-clear" in data for data in contents)
@@ -236,7 +242,10 @@ def test_a_stored_disk_is_waited_for_while_no_server_runs(new_server):
     time.sleep(3)
     server.start()
     with box.attach(command) as events:
-        assert b"".join(event.bytes for event in events if event.type in ("stdout", "stderr")).decode() == expected
+        assert (
+            b"".join(event.bytes for event in events if event.type in ("stdout", "stderr")).decode()
+            == expected
+        )
 
 
 def test_a_snapshot_needs_nothing_from_the_cache(new_server, tmp_path):

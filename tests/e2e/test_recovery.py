@@ -107,7 +107,9 @@ def test_the_least_recently_used_are_suspended_when_memory_runs_short(new_server
     boxes = [server.create(snapshot_interval=None) for _ in range(4)]
     minds = [witness.plant(box) for box in boxes]
     for box in boxes:
-        box.sh("tr '\\0' x < /dev/zero | head -c 1M > /tmp/x; for i in $(seq 150); do cat /tmp/x; done > /dev/shm/x")
+        box.sh(
+            "tr '\\0' x < /dev/zero | head -c 1M > /tmp/x; for i in $(seq 150); do cat /tmp/x; done > /dev/shm/x"
+        )
 
     machines.wait_for_state(boxes[0], "suspended")
     assert boxes[-1].get()["state"] == "running"

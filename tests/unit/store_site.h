@@ -122,8 +122,8 @@ static inline int64_t site_number(Site *site, const char *sql)
 static inline void site_open(Site *site)
 {
     g_autofree char *path = g_build_filename(site->directory, "catalog.db", NULL);
-    site->watched = (Objects){ watched_put,  watched_open,    watched_size, watched_remove,
-                               watched_list, watched_free };
+    site->watched =
+        (Objects){ watched_put, watched_open, watched_size, watched_remove, watched_list, watched_free };
     must(site->catalog = catalog_open_sqlite(path, &error));
     must(site->objects = objects_open_directory(site->packs, &error));
     must(site->store = store_open(site->catalog, &site->watched, "here", &error));

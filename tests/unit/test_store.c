@@ -433,8 +433,8 @@ static void use_full_disk(Site *site)
         continue;
     must_fail(store_writer_flush(writer, CTX, &error), BERTH_ERROR_NO_SPACE, "");
     g_clear_pointer(&writer, store_writer_free);
-    must_fail(store_writer_new(site->store, CTX, &(Uuid){ 0 }, &(Key){ 0 }, &error), BERTH_ERROR_NO_SPACE,
-              "");
+    /* The catalog has room of its own, so a writer can still be recorded. */
+    store_writer_free(site_writer(site, 1));
     assert_is_noise(site, &kept, 1);
     assert_problems(site, "");
 
