@@ -44,7 +44,7 @@ def run_warm_commands(qemu: Qemu, guest: Guest) -> None:
 
 
 def freeze(guest: Guest, directory: Path) -> Frozen:
-    """Follows warm_and_freeze() in src/core/base.c."""
+    """Follows warm_and_pause() in src/core/base.c."""
     qemu_img = host.find_program("qemu-img")
     if not qemu_img:
         raise BenchError("the baselines need qemu-img; install qemu-utils")

@@ -14,6 +14,7 @@ JSON_TYPE = "Content-Type: application/json\r\n"
 class HttpError(BenchError):
     def __init__(self, request: str, status: int, body: bytes) -> None:
         super().__init__(f"{request} answered {status}: {body.decode(errors='replace')}")
+        self.status = status
         self.body = body
 
 

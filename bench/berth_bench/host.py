@@ -107,6 +107,15 @@ def memory_mib(pids: Iterable[int]) -> float:
     return total + sum(file_bytes.values()) / MIB
 
 
+def dirtied_mib(vmm: int) -> float:
+    """The pages of its memory image that a VMM has written to, and so has copies of."""
+    mappings = re.split(r"\n(?=[0-9a-f]+-)", Path(f"/proc/{vmm}/smaps").read_text())
+    images = [sizes_mib(mapping)["Anonymous"] for mapping in mappings if " /memfd:" in mapping]
+    if not images:
+        raise BenchError(f"process {vmm} maps no memory image")
+    return sum(images)
+
+
 def cpu_s(pids: Iterable[int]) -> float:
     """Reads the clocks that clock_getcpuclockid() would name, since /proc rounds to 10 ms."""
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)

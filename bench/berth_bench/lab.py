@@ -17,6 +17,8 @@ from .qemu import Guest
 from .server import Server, environment, serve
 
 PROGRAMS = ("berth", "bench/describe-guest", "bench/make-taps")
+# The kernel takes namespaces apart after their last process has gone.
+SETTLE_S = 0.1
 
 # Each step takes one sample, and leaves the host quiet again.
 Sampler = Iterator[float]
@@ -29,6 +31,13 @@ class Sizes:
     sandboxes: int
     idle_seconds: int
     stream_mib: int
+    checkpoints: int
+    wakes: int
+    disk_mib: int
+    rolling_seconds: int
+    forks: int
+    crowd: int
+    chain: int
 
 
 class Lab:

@@ -16,14 +16,40 @@ from pathlib import Path
 
 from . import host
 from .host import BenchError
-from .lab import PROGRAMS, Lab, Sizes, say
+from .lab import PROGRAMS, Lab, Sizes, Stopwatch, say
 from .measures import GROUPS
 from .qemu import Guest
 from .report import Report
 
 ROOT = Path(__file__).resolve().parents[2]
-FULL = Sizes(starts=30, commands=1000, sandboxes=100, idle_seconds=10, stream_mib=1024)
-QUICK = Sizes(starts=3, commands=100, sandboxes=8, idle_seconds=2, stream_mib=64)
+FULL = Sizes(
+    starts=30,
+    commands=1000,
+    sandboxes=100,
+    idle_seconds=60,
+    stream_mib=1024,
+    checkpoints=5,
+    wakes=15,
+    disk_mib=2048,
+    rolling_seconds=60,
+    forks=10,
+    crowd=200,
+    chain=200,
+)
+QUICK = Sizes(
+    starts=3,
+    commands=100,
+    sandboxes=8,
+    idle_seconds=2,
+    stream_mib=64,
+    checkpoints=1,
+    wakes=3,
+    disk_mib=64,
+    rolling_seconds=2,
+    forks=3,
+    crowd=6,
+    chain=10,
+)
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -105,7 +131,9 @@ def measure(arguments: argparse.Namespace) -> Report:
         report = Report(describe_setup(lab.guest, load))
         for name in dict.fromkeys(arguments.groups or GROUPS):
             say(f"measuring {name}")
-            GROUPS[name](lab, report)
+            with Stopwatch() as watch:
+                GROUPS[name](lab, report)
+            say(f"{name} took {watch.ms / 1000:.0f} s")
     return report
 
 

@@ -1,12 +1,14 @@
 """The product, as a user runs it: `berth serve` and its HTTP API."""
 
 import contextlib
+import copy
 import json
 import os
 import re
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from .client import Client, HttpError
 from .host import BenchError, note_log, wait_until
@@ -15,6 +17,8 @@ from .host import BenchError, note_log, wait_until
 HOST_SETTINGS = ("BERTH_CACHE_", "BERTH_IMAGE_", "BERTH_VMM_")
 # With an empty cache, the server first builds the template.
 READY_TIMEOUT_S = 1800
+OPERATION_TIMEOUT_S = 600
+UNDER_WAY = ("queued", "running")
 
 
 def environment(**settings: object) -> dict[str, str]:
@@ -37,6 +41,14 @@ class Server:
     def connect(self) -> Client:
         return Client(*((self._data_dir / name).read_text().strip() for name in ("url", "api-key")))
 
+    @contextlib.contextmanager
+    def for_thread(self) -> Iterator["Server"]:
+        """The same server, on a connection of its own."""
+        twin = copy.copy(self)
+        twin.api = self.connect()
+        with contextlib.closing(twin.api):
+            yield twin
+
     def is_ready(self) -> bool:
         try:
             self.api.call("GET /healthz")
@@ -46,19 +58,57 @@ class Server:
             raise
         return True
 
-    def _operate(self, request: str) -> str:
-        answer = self.api.call(request)
-        if answer.get("operation", {}).get("state") != "succeeded":
-            raise BenchError(f"{request} did not succeed: {answer}")
-        return str(answer["sandbox_id"])
+    def operate(self, request: str, fields: dict[str, Any] | None = None) -> Any:
+        """Gives the result of a lifecycle call, which must succeed."""
+        answer = self.api.call(request, fields)
+        operation = answer.get("operation") or {"state": "running"}
 
-    def create(self) -> str:
-        sandbox = self._operate("POST /v1/sandboxes")
+        def has_ended() -> bool:
+            if operation["state"] in UNDER_WAY:
+                operation.update(self.api.call(f"GET /v1/operations/{answer['operation_id']}"))
+            return operation["state"] not in UNDER_WAY
+
+        wait_until(has_ended, request, OPERATION_TIMEOUT_S)
+        if operation["state"] != "succeeded":
+            raise BenchError(f"{request} did not succeed: {operation}")
+        return operation["result"]
+
+    def act(self, sandbox: str, verb: str, **fields: object) -> Any:
+        return self.operate(f"POST /v1/sandboxes/{sandbox}:{verb}", fields)
+
+    def create(self, **fields: object) -> str:
+        sandbox: str = self.operate("POST /v1/sandboxes", fields)["sandbox_id"]
         self.sandboxes.add(sandbox)
         return sandbox
 
     def delete(self, sandbox: str) -> None:
-        self.sandboxes.remove(self._operate(f"DELETE /v1/sandboxes/{sandbox}"))
+        self.operate(f"DELETE /v1/sandboxes/{sandbox}")
+        self.sandboxes.remove(sandbox)
+
+    def checkpoint(self, sandbox: str) -> Any:
+        """Gives the snapshot."""
+        return self.api.call(f"GET /v1/snapshots/{self.act(sandbox, 'checkpoint')['snapshot_id']}")
+
+    def rolling_snapshots(self, sandbox: str) -> list[Any]:
+        """Newest first."""
+        snapshots = self.api.call(f"GET /v1/sandboxes/{sandbox}/snapshots")["data"]
+        return [snapshot for snapshot in snapshots if snapshot["rolling"]]
+
+    def try_fork(self, sandbox: str, count: int, **fields: object) -> tuple[list[str], list[Any]]:
+        """Gives the children, and the errors of those that did not start."""
+        results = self.act(sandbox, "fork", count=count, **fields)["results"]
+        children = [result["sandbox_id"] for result in results if not result.get("error")]
+        self.sandboxes.update(children)
+        return children, [result["error"] for result in results if result.get("error")]
+
+    def fork(self, sandbox: str, count: int = 1) -> list[str]:
+        children, errors = self.try_fork(sandbox, count)
+        if errors:
+            raise BenchError(f"a fork of {sandbox} did not start: {errors[0]}")
+        return children
+
+    def store_files(self) -> dict[Path, int]:
+        return {path: path.stat().st_size for path in (self._data_dir / "store").rglob("*") if path.is_file()}
 
     def run(self, sandbox: str, *argv: str, **fields: str) -> str:
         result = self.api.call(f"POST /v1/sandboxes/{sandbox}:exec", {"command": argv, **fields})

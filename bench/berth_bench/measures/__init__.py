@@ -1,10 +1,16 @@
 """One module for each group of measures. Its measure() adds its figures and their targets to the report."""
 
-from . import command, idle, start, streams
+from . import chain, command, crowd, disk, fork, frozen, idle, start, stored, streams
 
 GROUPS = {
     "start": start.measure,
     "command": command.measure,
     "idle": idle.measure,
     "streams": streams.measure,
+    "frozen": frozen.measure,
+    "fork": fork.measure,
+    "disk": disk.measure,
+    "stored": stored.measure,
+    "crowd": crowd.measure,
+    "chain": chain.measure,
 }

@@ -9,6 +9,8 @@ from ..lab import Lab
 from ..report import Report
 
 SETTLE_S = 3
+# A bare guest takes no rolling snapshots, so its window need not span their interval.
+BARE_WINDOW_S = 10
 # The measure is of memory in use, so admission by committed memory must not stop it on a small host.
 OVERCOMMIT = 100
 
@@ -18,10 +20,10 @@ class Cost(NamedTuple):
     core_percent: float
 
 
-def cost_of_each(lab: Lab, pids: list[int], fixed_mib: float = 0) -> Cost:
+def cost_of_each(lab: Lab, pids: list[int], window_s: int, fixed_mib: float = 0) -> Cost:
     time.sleep(SETTLE_S)
     cpu_before_s, began = host.cpu_s(pids), time.monotonic()
-    time.sleep(lab.sizes.idle_seconds)
+    time.sleep(window_s)
     cores = (host.cpu_s(pids) - cpu_before_s) / (time.monotonic() - began)
     memory_mib = host.memory_mib(pids) - fixed_mib
     return Cost(memory_mib / lab.sizes.sandboxes, 100 * cores / lab.sizes.sandboxes)
@@ -32,7 +34,7 @@ def sandbox_cost(lab: Lab) -> Cost:
         empty_server_mib = host.pss_mib(server.pid)
         for _ in range(lab.sizes.sandboxes):
             server.run(server.create(), "true")
-        return cost_of_each(lab, host.family(server.pid), empty_server_mib)
+        return cost_of_each(lab, host.family(server.pid), lab.sizes.idle_seconds, empty_server_mib)
 
 
 def bare_cost(lab: Lab) -> Cost:
@@ -42,7 +44,7 @@ def bare_cost(lab: Lab) -> Cost:
             qemu = guests.enter_context(baseline.running())
             qemu.agent.run("true")
             pids.append(qemu.pid)
-        return cost_of_each(lab, pids)
+        return cost_of_each(lab, pids, min(lab.sizes.idle_seconds, BARE_WINDOW_S))
 
 
 def measure(lab: Lab, report: Report) -> None:

@@ -7,12 +7,9 @@ from collections.abc import Iterator
 from .. import containers, host
 from ..baseline import Baseline
 from ..host import BenchError
-from ..lab import Lab, Sampler, Stopwatch, interleave
+from ..lab import SETTLE_S, Lab, Sampler, Stopwatch, interleave
 from ..report import Report
 from ..server import Server
-
-# The kernel takes namespaces apart after their last process has gone.
-SETTLE_S = 0.1
 
 
 def create_and_run(server: Server, origin: str) -> float:
