@@ -29,8 +29,8 @@ def vmms(server: Server) -> set[int]:
 
 
 class Subject:
-    """It takes no rolling snapshots unless `interval` says so. All that it writes is random, so that the store
-    can neither compress nor share it."""
+    """It takes no rolling snapshots unless `interval` says so. All that it writes is random, so that the
+    store can neither compress nor share it."""
 
     def __init__(self, server: Server, interval: str | None = None) -> None:
         self.server = server

@@ -17,6 +17,8 @@ SQUEEZE = 2
 # So that the forks get in, and it is their real use of memory that must be dealt with.
 OVERCOMMIT = 100
 CLIENTS = 4
+# The forks that are in use at one time must fit with room to spare, or they would only suspend one another.
+IN_USE_SHARE = 4
 RETRY_S = 0.2
 # Suspended in the middle of a command, and not woken while memory is short.
 TRY_AGAIN = (409, 503)
@@ -40,7 +42,7 @@ def fault(server: Server, sandbox: str) -> str | None:
 
 
 def dirty(shared: Server, size_mib: int, child: str) -> str | None:
-    """Gives what went wrong, if anything. A command that was cut off goes on after the wake, so it may be done."""
+    """Gives what went wrong, if anything. A command that is cut off goes on after the wake, and only once."""
     fill = f"head -c {size_mib * MIB} /dev/urandom >/dev/shm/own; printf {child} >>/dev/shm/own"
     with shared.for_thread() as server:
         try:
@@ -70,7 +72,7 @@ def measure(lab: Lab, report: Report) -> None:
         source = Subject(server)
         source.dirty_to(SMALL_MIB)
         children, errors = server.try_fork(source.id, count, snapshot_interval="60s")
-        clients = ThreadPoolExecutor(CLIENTS)
+        clients = ThreadPoolExecutor(max(1, min(CLIENTS, capacity_mib // IN_USE_SHARE // each_mib)))
         try:
             dirtied = list(clients.map(functools.partial(dirty, server, each_mib), children))
             states = [server.api.call(f"GET /v1/sandboxes/{child}")["state"] for child in children]
