@@ -1,10 +1,4 @@
-# Each entry builds fuzz_NAME.c, and adds a test that replays corpus/NAME. To search for new faults:
-#
-#   CC=clang CFLAGS=-fsanitize=fuzzer-no-link meson setup build-fuzz -Db_sanitize=address,undefined -Db_lundef=false
-#   ninja -C build-fuzz tests/fuzz/fuzz_url
-#   build-fuzz/tests/fuzz/fuzz_url -max_total_time=60 "$(mktemp -d)" tests/fuzz/corpus/url
-#
-# An input that finds one goes into the corpus with the fix.
+# Each entry builds fuzz_NAME.c, and adds a test that replays corpus/NAME. CONTRIBUTING.md says how to fuzz.
 fuzz_targets = {
   'chunk': wire_dep,
   'guest_frames': wire_dep,
