@@ -39,7 +39,7 @@ static bool pack_argv(GString *list, const json_t *argv, GError **error)
     return true;
 }
 
-static bool pack_env(GString *list, const json_t *env, GError **error)
+bool env_pack(GString *list, const json_t *env, GError **error)
 {
     if (env && !json_is_object(env))
         return fail_field(error, BERTH_ERROR_WRONG_SHAPE, "env", "env must be an object of strings");
@@ -48,12 +48,13 @@ static bool pack_env(GString *list, const json_t *env, GError **error)
     json_t *value;
     json_object_keylen_foreach ((json_t *)env, name, name_size, value) {
         if (name_size == 0 || strcspn(name, "=") != name_size)
-            return fail_field(error, BERTH_ERROR_INVALID, "env",
-                              "a name in env is empty, or holds \"=\" or a NUL character");
+            return fail_field(
+                error, BERTH_ERROR_INVALID, "env",
+                "\"%.100s\" cannot name a variable: a name is not empty, and has no \"=\" or NUL", name);
         size_t start = list->len;
         g_string_append_c(g_string_append(list, name), '=');
         if (!pack_string(list, start, value, "env", error))
-            return false;
+            return fail_prefix(error, "the variable \"%.100s\"", name);
     }
     return true;
 }
@@ -62,7 +63,7 @@ bool command_init(Command *command, const CommandSpec *spec, GError **error)
 {
     command->argv = g_string_new(NULL);
     command->env = g_string_new(NULL);
-    if (!pack_argv(command->argv, spec->argv, error) || !pack_env(command->env, spec->env, error) ||
+    if (!pack_argv(command->argv, spec->argv, error) || !env_pack(command->env, spec->env, error) ||
         !field_check_length("cwd", spec->cwd, GUEST_PATH_MAX_BYTES, error) ||
         !field_check_length("user", spec->user, GUEST_USER_MAX_BYTES, error) ||
         !field_check_length("tag", spec->tag, COMMAND_TAG_MAX_BYTES, error))

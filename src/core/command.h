@@ -42,5 +42,9 @@ bool command_init(Command *command, const CommandSpec *spec, GError **error);
 void command_clear(Command *command);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Command, command_clear)
 
+/* Appends each variable of `env`, which may be NULL, as NAME=VALUE and a NUL. Fails as command_init() does.
+ */
+bool env_pack(GString *list, const json_t *env, GError **error);
+
 /* Fails with INVALID if `text`, which may be NULL, is longer than this. */
 bool field_check_length(const char *field, const char *text, size_t max_bytes, GError **error);

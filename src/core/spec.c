@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "core/bases.h"
+#include "core/command.h"
 #include "core/internal.h"
 #include "core/orgs.h"
 #include "core/roots.h"
@@ -10,8 +11,6 @@
 #include <string.h>
 
 #define METADATA_KEY_MAX_BYTES 256
-/* The guest's kernel refuses to start a program with a longer one. */
-#define ENV_ENTRY_MAX_BYTES (128 * 1024UL - 1)
 
 static bool has_nul(const json_t *string)
 {
@@ -54,22 +53,10 @@ static bool check_metadata(json_t *metadata, GError **error)
 
 static bool pack_env(const json_t *env, GString *packed, GError **error)
 {
-    json_t *object = (json_t *)env;
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
-        const char *name = json_object_iter_key(at);
-        const json_t *value = json_object_iter_value(at);
-        if (!*name || strchr(name, '='))
-            return fail_field(error, BERTH_ERROR_INVALID, "env",
-                              "\"%.100s\" cannot name a variable: a name is not empty and has no \"=\"",
-                              name);
-        if (!json_is_string(value) || has_nul(value) ||
-            strlen(name) + 1 + json_string_length(value) > ENV_ENTRY_MAX_BYTES)
-            return fail_field(error, BERTH_ERROR_INVALID, "env",
-                              "the variable \"%.100s\" must be a string of under 128 KiB with no NUL", name);
-        g_string_append_printf(packed, "%s=%s%c", name, json_string_value(value), '\0');
-    }
+    if (!env_pack(packed, env, error))
+        return false;
     if (packed->len > SANDBOX_ENV_MAX_BYTES)
-        return fail_field(error, BERTH_ERROR_INVALID, "env",
+        return fail_field(error, BERTH_ERROR_TOO_LARGE, "env",
                           "the variables can take at most %lu bytes, not %zu", SANDBOX_ENV_MAX_BYTES,
                           packed->len);
     return true;
