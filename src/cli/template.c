@@ -24,7 +24,7 @@ static int build_base(const Config *config, bool rebuild, GError **error)
     meter_clear(&meter);
     if (!images)
         return interrupts_status(interrupts, error);
-    printf("base is ready: sha256:%s\n", digest_format(&images->base_digest).text);
+    printf("the template base@sha256:%s is ready\n", digest_format(&images->base_digest).text);
     return 0;
 }
 

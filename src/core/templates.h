@@ -11,7 +11,7 @@
 /* Immutable. Its descriptors are read-only, and stay good if the cache is rebuilt or emptied. */
 typedef struct {
     const char *name;
-    char *digest;         /* "sha256:HEX", of the root disk */
+    char *digest;         /* "sha256:HEX": identifies the root disk, but is not the file's SHA-256 */
     Digest system_digest; /* of the kernel, its modules and the agent */
     Digest system_disk_digest;
     const char *user;

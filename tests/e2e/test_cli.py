@@ -380,7 +380,7 @@ def test_a_refused_create_says_why(berth):
     assert "128" in berth.fails("create", "--memory", "1m")
 
 
-def test_template_build_is_a_no_op_when_cached(berth):
+def test_template_build_is_a_no_op_when_cached(berth, sandbox):
     result = berth.run("template", "build", "base", env={"PATH": os.devnull})
-    assert re.fullmatch(rb"base is ready: sha256:[0-9a-f]{64}\n", result.stdout)
+    assert result.stdout.decode() == f"the template base@{sandbox.get()['template_digest']} is ready\n"
     assert result.stderr == b""
