@@ -65,6 +65,52 @@ static bool check_operands(const CliCall *call, GError **error)
     return true;
 }
 
+/* By its long name, or if that is NULL by its letter. */
+static bool takes_value(const GOptionEntry *const *tables, const char *name, char letter)
+{
+    for (const GOptionEntry *const *table = tables; *table; table++)
+        for (const GOptionEntry *option = *table; option->long_name; option++)
+            if (name ? strcmp(option->long_name, name) == 0 : option->short_name == letter)
+                return option->arg != G_OPTION_ARG_NONE;
+    return false;
+}
+
+/* Where the value begins in a word such as "-iteK=V", which may be at its end. NULL if it takes none. */
+static const char *find_short_value(const GOptionEntry *const *tables, const char *word)
+{
+    for (const char *letter = word + 1; *letter; letter++)
+        if (takes_value(tables, NULL, *letter))
+            return letter + 1;
+    return NULL;
+}
+
+/* GOption wants a short option's value in a word of its own, where docker also takes -eK=V and -e=K=V. */
+static char **detach_values(const CliCall *call, const GOptionEntry *const *tables)
+{
+    GPtrArray *words = g_ptr_array_new();
+    g_ptr_array_add(words, g_strdup(call->args[0]));
+    bool options_ended = false, is_value = false;
+    for (char *const *arg = call->args + 1; *arg; arg++) {
+        const char *word = *arg, *value = NULL;
+        if (options_ended || is_value) {
+            is_value = false;
+        } else if (word[0] != '-' || word[1] == '\0') {
+            options_ended = call->command->runs_command;
+        } else if (word[1] == '-') {
+            options_ended = word[2] == '\0';
+            is_value = takes_value(tables, word + 2, 0);
+        } else {
+            value = find_short_value(tables, word);
+            is_value = value && *value == '\0';
+        }
+        g_ptr_array_add(words, value ? g_strndup(word, (size_t)(value - word)) : g_strdup(word));
+        if (value && *value)
+            g_ptr_array_add(words, g_strdup(value + (*value == '=')));
+    }
+    g_ptr_array_add(words, NULL);
+    return (char **)g_ptr_array_free(words, FALSE);
+}
+
 bool cli_parse_tables(CliCall *call, const GOptionEntry *const *tables, GError **error)
 {
     gboolean help = FALSE;
@@ -80,7 +126,7 @@ bool cli_parse_tables(CliCall *call, const GOptionEntry *const *tables, GError *
     for (const GOptionEntry *const *table = tables; *table; table++)
         g_option_context_add_main_entries(context, *table, NULL);
 
-    g_auto(GStrv) args = g_strdupv(call->args);
+    g_auto(GStrv) args = detach_values(call, tables);
     g_autoptr(GError) refused = NULL;
     if (!g_option_context_parse_strv(context, &args, &refused))
         return fail(error, BERTH_ERROR_INVALID, "%c%s; see `berth %s --help`",

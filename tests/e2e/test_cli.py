@@ -375,6 +375,19 @@ def test_a_long_operation_is_polled_with_its_progress(end):
         assert (result.stdout.decode().strip(), deleted) == (accepted["sandbox_id"], [])
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["-eA=-w1", "-w/tmp", "-uroot"],
+        ["-e=A=-w1", "-w=/tmp", "-iuroot"],
+        ["--env", "-wB=", "-ie", "A=-w1", "-e", "-uC=", "--workdir=/tmp", "-u=0"],
+    ],
+)
+def test_a_value_may_be_joined_to_its_option(berth, sandbox, options):
+    script = 'echo "$A" "$PWD" "$(id -u)" "$0"'
+    assert berth("exec", *options, sandbox.id, "sh", "-c", script, "-eX=1") == "-w1 /tmp 0 -eX=1\n"
+
+
 def test_a_refused_create_says_why(berth):
     assert "ubuntu" in berth.fails("run", "--template", "ubuntu", "true", status=125)
     assert "128" in berth.fails("create", "--memory", "1m")
