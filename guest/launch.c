@@ -3,6 +3,7 @@
 #include "launch.h"
 
 #include "environment.h"
+#include "wire/guest.h"
 
 #include <linux/sched.h>
 #include <sched.h>
@@ -180,5 +181,10 @@ bool launch(const Launch *how, pid_t *pid, Error *error)
         errno = (int)-result;
         return fail_errno(error, "cannot run %s", how->argv[0]);
     }
-    return child.failure == 0 || explain(&child, error);
+    if (child.failure == 0)
+        return true;
+    explain(&child, error);
+    if (child.step >= STEP_DIRECTORY)
+        error->fault = child.step == STEP_DIRECTORY ? GUEST_FAULT_CWD : GUEST_FAULT_PROGRAM;
+    return false;
 }

@@ -71,7 +71,7 @@ static void serve(Connection *connection)
         bool ok = run_call(&call, connection, &frame, &error);
         if (!ok)
             connection_queue(connection, GUEST_ERROR, guest_error_codec,
-                             &(GuestError){ (uint32_t)error.number, error.message }, &error);
+                             &(GuestError){ (uint32_t)error.number, error.message, error.fault }, &error);
         if (!connection_flush(connection, &error))
             return;
         if (!ok && call.host_streams)

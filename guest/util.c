@@ -17,6 +17,7 @@ void error_set(Error *error, int number, const char *format, ...)
     vsnprintf(error->message, sizeof error->message, format, args);
     va_end(args);
     error->number = number;
+    error->fault = 0;
 }
 
 void error_set_errno(Error *error, const char *format, ...)

@@ -15,7 +15,8 @@
 #define CLAMP_TO(value, low, high) MIN(MAX(value, low), high)
 
 typedef struct {
-    int number; /* an errno */
+    int number;    /* an errno */
+    uint8_t fault; /* a GuestFault; setting an error clears it */
     char message[1024];
 } Error;
 

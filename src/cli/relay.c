@@ -12,8 +12,6 @@
 
 #define STATUS_CANNOT_RUN 126
 #define STATUS_NOT_FOUND 127
-/* Only the agent's wording tells a missing program from a missing directory or sandbox. */
-#define CANNOT_RUN "cannot run "
 #define COLLECTED_MAX_BYTES (16 * MIB)
 /* Every guest's terminfo has it, which cannot be said of the user's own TERM. */
 #define DEFAULT_TERM "xterm-256color"
@@ -189,7 +187,7 @@ static int report_failure(Relay *relay, const Outcome *outcome, const GError *fa
         return relay->cut_status;
     if (relay->process_target) {
         relay_kill(relay, ctx_background(), NULL);
-    } else if (strstr(failure->message, CANNOT_RUN)) {
+    } else if (g_strcmp0(error_field(failure), "command") == 0) {
         cli_say("%s", failure->message);
         return error_is(failure, BERTH_ERROR_NOT_FOUND) ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
     }

@@ -142,6 +142,15 @@ void json_print(const json_t *value)
     putchar('\n');
 }
 
+static const char *find_field(const json_t *object)
+{
+    const json_t *details = json_object_get(object, "details");
+    for (size_t i = 0; i < json_array_size(details); i++)
+        if (strcmp(json_text(json_array_get(details, i), "key"), "field") == 0)
+            return json_text(json_array_get(details, i), "value");
+    return NULL;
+}
+
 bool remote_fail_object(const json_t *object, GError **error)
 {
     static const struct {
@@ -160,7 +169,8 @@ bool remote_fail_object(const json_t *object, GError **error)
     const char *message = json_text(object, "message");
     if (code == BERTH_ERROR_UNAUTHORIZED)
         return fail(error, code, "%s; check BERTH_TOKEN, which `berth env` prints", message);
-    return fail(error, code, "%s", message);
+    const char *field = find_field(object);
+    return field ? fail_field(error, code, field, "%s", message) : fail(error, code, "%s", message);
 }
 
 static json_t *read_object(Remote *remote, const Ctx *ctx, GError **error)

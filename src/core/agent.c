@@ -144,12 +144,17 @@ bool agent_call_receive(AgentCall *call, const Ctx *ctx, Frame *frame, GError **
     if (frame->type != GUEST_ERROR)
         return true;
 
-    GuestError failure;
+    GuestError failure = { 0 };
     if (!frame_expect(frame, GUEST_ERROR, guest_error_codec, &failure, error))
         return machine_explain(call->machine, error);
     g_autofree char *clipped = g_strndup(failure.message, MESSAGE_MAX_BYTES);
     g_autofree char *message = text_printable(clipped);
-    return fail(error, code_for_guest_errno(failure.number), "%s", message);
+    BerthError code = code_for_guest_errno(failure.number);
+    if (failure.fault == GUEST_FAULT_PROGRAM)
+        return fail_field(error, code, "command", "%s", message);
+    if (failure.fault == GUEST_FAULT_CWD)
+        return fail_field(error, code, "cwd", "%s", message);
+    return fail(error, code, "%s", message);
 }
 
 bool agent_call_expect(AgentCall *call, const Ctx *ctx, uint8_t type, CodecFunc *func, void *message,

@@ -5,6 +5,8 @@ void guest_error_codec(Codec *codec, void *message)
     GuestError *error = message;
     codec_u32(codec, &error->number);
     codec_string(codec, &error->message);
+    if (codec_has_more(codec))
+        codec_u8(codec, &error->fault);
 }
 
 void guest_hello_codec(Codec *codec, void *message)

@@ -89,9 +89,17 @@ typedef enum {
     GUEST_ENTRY = 50, /* GuestEntry */
 } GuestFrameType;
 
+/* The part of a request that is at fault. A reader takes one that it does not know for NONE. */
+typedef enum {
+    GUEST_FAULT_NONE,
+    GUEST_FAULT_PROGRAM,
+    GUEST_FAULT_CWD,
+} GuestFault;
+
 typedef struct {
     uint32_t number;     /* a Linux errno; ENOSYS for a frame type that this agent lacks */
     const char *message; /* names what was tried, and on what */
+    uint8_t fault;       /* a GuestFault */
 } GuestError;
 
 typedef struct {

@@ -162,6 +162,7 @@ def test_a_command_need_not_read_its_input(berth, sandbox):
         (["no-such-program"], 127, "no-such-program"),
         (["/etc/passwd"], 126, "/etc/passwd"),
         (["-w", "/no/such/directory", "true"], 125, "/no/such/directory"),
+        (["-w", "/cannot run here", "true"], 125, "/cannot run here"),
         (["-u", "nobody-at-all", "true"], 125, "nobody-at-all"),
         (["--timeout", "0.2", "sleep", "600"], 137, "timed out after 0.2s"),
     ],

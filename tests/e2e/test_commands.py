@@ -171,7 +171,8 @@ def test_a_client_that_leaves_does_not_end_the_process(sandbox):
     ],
 )
 def test_what_is_missing_is_named(sandbox, route, fields, name):
-    expect_error(sandbox.api.post(sandbox.path + route, json=fields), 404, "not_found", says=name)
+    response = sandbox.api.post(sandbox.path + route, json=fields)
+    expect_error(response, 404, "not_found", says=name, field="cwd" if "cwd" in fields else "command")
 
 
 def test_an_unknown_user_is_named(sandbox):

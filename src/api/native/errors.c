@@ -50,15 +50,19 @@ static json_t *summary_json(const GError *error)
                      "retryable", wording->retryable);
 }
 
-json_t *error_json(const GError *error, const char *request_id)
+json_t *error_details_json(const GError *error)
 {
     json_t *details = json_array();
     add_detail(details, "field", error_field(error));
     add_detail(details, "reason", error_wording(error)->reason);
+    return details;
+}
 
+json_t *error_json(const GError *error, const char *request_id)
+{
     json_t *json = summary_json(error);
     json_object_set_new(json, "request_id", json_string(request_id));
-    json_object_set_new(json, "details", details);
+    json_object_set_new(json, "details", error_details_json(error));
     return json;
 }
 

@@ -17,3 +17,5 @@ const ErrorWording *error_wording(const GError *error);
 json_t *error_json(const GError *error, const char *request_id);
 /* {"error": {"code", "message", "retryable"}}, the shape under /sessions and in a fork's results. */
 json_t *error_nested_json(const GError *error);
+/* The `details` of error_json() alone. */
+json_t *error_details_json(const GError *error);

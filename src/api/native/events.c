@@ -109,9 +109,9 @@ bool events_relay(ProcessStream *stream, const Ctx *ctx, EventSink sink, GError 
 bool events_send_error(EventSink sink, const Ctx *ctx, const char *code, const GError *cause)
 {
     return send_object(sink, ctx,
-                       json_pack("{ss ss so sb}", "type", "error", "code", code ?: "backend_stream_error",
+                       json_pack("{ss ss so sb so}", "type", "error", "code", code ?: "backend_stream_error",
                                  "message", json_lossy_string(cause->message), "retryable",
-                                 error_wording(cause)->retryable),
+                                 error_wording(cause)->retryable, "details", error_details_json(cause)),
                        NULL);
 }
 
