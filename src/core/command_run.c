@@ -1,21 +1,41 @@
 #include "core/command_run.h"
 
+#include "base/io.h"
 #include "core/internal.h"
 #include "core/process_input.h"
 #include "core/process_stream.h"
 
+#include <stdatomic.h>
+
 void command_result_free(CommandResult *result)
 {
+    result->core->exec_output_bytes -= result->borrowed_bytes;
     g_string_free(result->out, TRUE);
     g_string_free(result->err, TRUE);
     g_free(result);
+}
+
+/* How many of `wanted` further bytes the result may hold. */
+static size_t make_room(CommandResult *result, size_t wanted)
+{
+    size_t own = COMMAND_OUTPUT_ASSURED_BYTES + result->borrowed_bytes - result->out->len - result->err->len;
+    if (wanted <= own)
+        return wanted;
+    Core *core = result->core;
+    size_t limit = (size_t)core->config->server.exec_output_mib * MIB, held = core->exec_output_bytes, loan;
+    do
+        loan = result->starved ? 0 : MIN(wanted - own, limit - held);
+    while (!atomic_compare_exchange_weak(&core->exec_output_bytes, &held, held + loan));
+    result->borrowed_bytes += loan;
+    result->starved = own + loan < wanted;
+    return own + loan;
 }
 
 /* False if some of it did not fit. */
 static bool keep_output(CommandResult *result, const GuestOutput *output)
 {
     GString *kept = output->stream == 1 ? result->out : result->err;
-    size_t size = MIN(output->data.size, COMMAND_OUTPUT_MAX_BYTES - kept->len);
+    size_t size = make_room(result, MIN(output->data.size, COMMAND_OUTPUT_MAX_BYTES - kept->len));
     g_string_append_len(kept, (const char *)output->data.data, (gssize)size);
     return size == output->data.size;
 }
@@ -23,7 +43,9 @@ static bool keep_output(CommandResult *result, const GuestOutput *output)
 static CommandResult *collect(ProcessStream *stream, const Ctx *ctx, GError **error)
 {
     g_autoptr(CommandResult) result = g_new(CommandResult, 1);
-    *result = (CommandResult){ .out = g_string_new(NULL), .err = g_string_new(NULL) };
+    *result = (CommandResult){ .out = g_string_new(NULL),
+                               .err = g_string_new(NULL),
+                               .core = process_stream_process(stream)->core };
     bool cut = false;
     for (ProcessEvent event; process_stream_next(stream, ctx, &event, error);) {
         if (event.type == PROCESS_EVENT_EXITED) {

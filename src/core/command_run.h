@@ -6,10 +6,15 @@
 
 /* Of each stream. The command runs on beyond it, and the rest is dropped. */
 #define COMMAND_OUTPUT_MAX_BYTES (16 * 1024UL * 1024)
+/* Of both streams together. Beyond this, results share [server] exec_output_mib until they are freed. */
+#define COMMAND_OUTPUT_ASSURED_BYTES (256 * 1024UL)
 
 typedef struct {
-    GuestExit exit; /* `output_truncated` also covers the limit above */
+    GuestExit exit; /* `output_truncated` also covers the limits above */
     GString *out, *err;
+    Core *core;
+    size_t borrowed_bytes;
+    bool starved; /* nothing more is kept, so that the output has no hole */
 } CommandResult;
 
 void command_result_free(CommandResult *result);

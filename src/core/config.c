@@ -43,6 +43,7 @@ static const Setting settings[] = {
     { FIELD(server.tls_cert), KIND_PATH },
     { FIELD(server.tls_key), KIND_PATH },
     { FIELD(server.max_connections), KIND_COUNT, "8192", 1, 1 << 20 },
+    { FIELD(server.exec_output_mib), KIND_COUNT, "1024", 1, 1 << 20 },
     { FIELD_MS(server.client_timeout), "30s", 100, MS_PER_DAY },
     { FIELD(server.log_level), KIND_CHOICE, "info", .choices = log_levels },
     { FIELD(cache.dir), KIND_PATH },

@@ -21,6 +21,7 @@ typedef struct {
         char *listen;
         char *tls_cert, *tls_key;
         uint32_t max_connections;
+        uint32_t exec_output_mib;
         int64_t client_timeout_ms; /* for a request's head, and for any stall in its body */
         LogLevel log_level;
     } server;

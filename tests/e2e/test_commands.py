@@ -129,6 +129,33 @@ def test_output_over_the_limit_is_cut_and_flagged(sandbox):
     assert (result["exit_code"], result["output_truncated"]) == (0, True)
 
 
+def test_a_large_answer_keeps_its_characters_whole(sandbox):
+    text = 'é€😀"\0\n\\' * 40_000
+    result = sandbox.exec("tee", "/dev/stderr", input=text)
+    assert (result["stdout"] == text, result["stderr"] == text, result["exit_code"]) == (True, True, 0)
+
+
+def test_calls_share_a_limit_on_output(new_server):
+    sandbox = new_server(server_exec_output_mib=1, pool_size=0).create()
+    assured = 256 * 1024
+
+    def kept(size, then=""):
+        result = sandbox.exec("sh", "-c", f"head -c {size} /dev/zero; {then}")
+        return len(result["stdout"]), result["output_truncated"]
+
+    with ThreadPoolExecutor(1) as pool:
+        hog = pool.submit(kept, 4 * MIB, "touch printed; until [ -e go ]; do sleep 0.1; done")
+        try:
+            sandbox.sh("until [ -e printed ]; do sleep 0.1; done", timeout="60s")
+            wait_until(lambda: kept(assured + 1) == (assured, True), "the limit to be reached")
+            assert kept(assured) == (assured, False)
+        finally:
+            sandbox.sh("touch go")
+        size, truncated = hog.result()
+    assert (MIB < size <= MIB + assured, truncated) == (True, True)
+    wait_until(lambda: kept(MIB) == (MIB, False), "the room to be given back")
+
+
 @pytest.mark.parametrize("count", [40, pytest.param(1000, marks=slow)])
 def test_quick_commands_lose_no_output(sandbox, count):
     with ThreadPoolExecutor(4) as pool:

@@ -1,6 +1,7 @@
 /* Running commands: to their end in one call, or as sessions. */
 #include "api/native/command_fields.h"
 #include "api/native/events.h"
+#include "api/native/exec_reply.h"
 #include "api/native/routes.h"
 #include "api/native/values.h"
 #include "core/command_run.h"
@@ -8,11 +9,6 @@
 
 /* Room for 16 MiB of input in base64. */
 #define EXEC_BODY_MAX_BYTES (24 * 1024UL * 1024)
-
-typedef enum {
-    ENCODING_UTF8,
-    ENCODING_BASE64,
-} Encoding;
 
 static const char *const encoding_names[] = { "utf-8", "base64", NULL };
 
@@ -46,14 +42,6 @@ static bool read_input(const json_t *body, int encoding, GBytes **input, GError 
     return true;
 }
 
-static json_t *output_json(const GString *output, int encoding)
-{
-    if (encoding == ENCODING_UTF8)
-        return json_lossy_stringn(output->str, output->len);
-    g_autofree char *encoded = g_base64_encode((const guchar *)output->str, output->len);
-    return json_string_nocheck(encoded);
-}
-
 static bool exec_command(Request *request, GError **error)
 {
     CommandSpec spec;
@@ -65,15 +53,9 @@ static bool exec_command(Request *request, GError **error)
         !read_input(request->body, encoding, &input, error))
         return false;
 
-    CommandResult *result =
+    g_autoptr(CommandResult) result =
         command_run(request->core, request->ctx, &request->caller, &request->sandbox, &spec, input, error);
-    if (!result)
-        return false;
-    json_t *reply = exit_json_add(json_object(), &result->exit);
-    json_object_set_new(reply, "stdout", output_json(result->out, encoding));
-    json_object_set_new(reply, "stderr", output_json(result->err, encoding));
-    command_result_free(result);
-    return request_reply(request, 200, reply);
+    return result && exec_reply(request, result, (Encoding)encoding, error);
 }
 
 static json_t *session_json(const CommandSession *session)

@@ -9,6 +9,7 @@ native_api_dep = declare_dependency(
     'commands.c',
     'errors.c',
     'events.c',
+  'exec_reply.c',
     'fields.c',
     'files.c',
     'network_policy.c',

@@ -30,14 +30,18 @@ void request_record(Request *request, int status, const json_t *body)
     record_bytes(request, status, text);
 }
 
-bool request_send(Request *request, int status, const char *json, size_t size)
+Ctx request_prepare_send(Request *request)
 {
     HttpHeaders *headers = http_exchange_response_headers(request->http);
     http_headers_add(headers, "Cache-Control", "no-store");
     if (!http_headers_get(headers, "X-Content-Type-Options"))
         http_headers_add(headers, "X-Content-Type-Options", "nosniff");
+    return ctx_with_timeout(http_exchange_server_ctx(request->http), SEND_TIMEOUT_MS);
+}
 
-    Ctx ctx = ctx_with_timeout(http_exchange_server_ctx(request->http), SEND_TIMEOUT_MS);
+bool request_send(Request *request, int status, const char *json, size_t size)
+{
+    Ctx ctx = request_prepare_send(request);
     g_autoptr(GError) error = NULL;
     if (!http_exchange_respond(request->http, &ctx, status, JSON_CONTENT_TYPE, json, size, &error))
         log_write(error_is(error, BERTH_ERROR_INTERNAL) ? LOG_LEVEL_ERROR : LOG_LEVEL_DEBUG,

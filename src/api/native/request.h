@@ -37,6 +37,8 @@ typedef struct {
 bool request_reply(Request *request, int status, json_t *body);
 /* Sends JSON that is already text, and records nothing. */
 bool request_send(Request *request, int status, const char *json, size_t size);
+/* For a handler that sends its JSON in pieces: adds the usual headers, and gives the Ctx to send under. */
+Ctx request_prepare_send(Request *request);
 /* For a handler that is about to stream what it has made: a retry with the same Idempotency-Key gets this
  * in place of the stream. From here on `request->ctx` ends when the client leaves. */
 void request_record(Request *request, int status, const json_t *body);
