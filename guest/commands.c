@@ -186,6 +186,8 @@ static bool write_input(Connection *connection, Process *process, Waiter *waiter
         int fd = process->streams.input;
         ssize_t written = fd < 0 ? -1 : write(fd, data.data, data.size);
         if (written >= 0) {
+            if (written > 0)
+                process->streams.line_open = data.data[written - 1] != '\n' && data.data[written - 1] != '\r';
             data = (Slice){ data.data + written, data.size - (uint32_t)written };
             continue;
         }
@@ -237,7 +239,11 @@ static bool type_end_of_file(Connection *connection, Process *process, Error *er
         return fail_errno(error, "cannot read the terminal's modes");
     Waiter waiter;
     process_join(process, &waiter, connection->wake_fd);
-    bool ok = write_input(connection, process, &waiter, (Slice){ &modes.c_cc[VEOF], 1 }, error);
+    /* Inside a line, the first one only hands over what has been typed. */
+    const uint8_t keys[] = { modes.c_cc[VEOF], modes.c_cc[VEOF] };
+    uint32_t count = process->streams.line_open && (modes.c_lflag & ICANON) ? 2 : 1;
+    bool ok = write_input(connection, process, &waiter, (Slice){ keys, count }, error);
+    process->streams.line_open = false;
     process_leave(process, &waiter);
     return ok || error->number == EPIPE;
 }

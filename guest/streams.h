@@ -10,6 +10,7 @@ typedef struct {
     int input;     /* the agent writes here */
     int output[2]; /* and reads stdout, or the terminal, and stderr here */
     int child[3];
+    bool line_open; /* the input so far ends inside a line */
 } Streams;
 
 /* The user owns them, so that a command can open /dev/stdout. Close them even on failure. */

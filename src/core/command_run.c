@@ -85,6 +85,9 @@ static CommandResult *feed_and_collect(ProcessStream *stream, const Ctx *ctx, GB
 CommandResult *command_run(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *sandbox,
                            const CommandSpec *spec, GBytes *input, GError **error)
 {
+    /* A terminal has no /dev/null: its end must be typed. */
+    g_autoptr(GBytes) nothing = spec->pty && !input ? g_bytes_new(NULL, 0) : NULL;
+    input = input ?: nothing;
     CommandSpec adjusted = *spec;
     adjusted.open_stdin = input != NULL;
     g_auto(Command) command = { 0 };

@@ -114,6 +114,12 @@ def test_input_need_not_be_read(sandbox, script):
     assert sandbox.sh(script, input="x" * 4 * MIB) == "ok\n"
 
 
+@pytest.mark.parametrize(("input", "shown"), [(None, ""), ("a", "aa"), ("a\n", "a\r\na\r\n")])
+def test_input_ends_on_a_terminal_too(sandbox, input, shown):
+    result = sandbox.exec("cat", input=input, pty={}, timeout="20s")
+    assert (result["status"], result["stdout"]) == ("exited", shown)
+
+
 def test_output_that_is_not_utf8(sandbox):
     script = r"printf 'a\377\0b'; printf '\376' >&2"
     result = sandbox.exec("sh", "-c", script)
