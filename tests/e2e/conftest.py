@@ -1,5 +1,6 @@
 """Tests share a server, and a sandbox, wherever they can."""
 
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +11,12 @@ from harness import Server  # noqa: E402
 from harness.cli import Cli  # noqa: E402
 
 LOG_LINES_SHOWN = 60
+
+
+def pytest_configure():
+    """Sandboxes outlive their server by design, so a run that is told to end must still tear down."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
