@@ -81,6 +81,7 @@ class Server:
             seed(self.data_dir)
         self.log_path = self.directory / "log"
         self.log_path.touch()
+        self.program = [BERTH]
         self.settings = settings
         self.api = Client(verify=verify)
         self.process = self.url = self.key = None
@@ -114,7 +115,7 @@ class Server:
         url_file.unlink(missing_ok=True)
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(
-                [BERTH, "serve", "--data-dir", self.data_dir, "--listen", "127.0.0.1:0"],
+                [*self.program, "serve", "--data-dir", self.data_dir, "--listen", "127.0.0.1:0"],
                 env=clean_environment(**self.settings),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
