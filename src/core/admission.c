@@ -1,6 +1,7 @@
 #include "core/admission.h"
 
 #include "base/cleanup.h"
+#include "base/io.h"
 #include "core/host.h"
 
 #include <inttypes.h>
@@ -13,6 +14,7 @@ struct Admission {
     _Atomic bool under_pressure;
     pthread_mutex_t lock;
     uint64_t committed_mib;
+    uint64_t busy_bytes, waking_bytes;
 };
 
 Admission *admission_new(const Config *config)
@@ -79,6 +81,32 @@ void admission_set_pressure(Admission *admission, bool under_pressure)
 bool admission_under_pressure(const Admission *admission)
 {
     return admission->under_pressure;
+}
+
+bool admission_begin_wake(Admission *admission, uint64_t bytes, GError **error)
+{
+    AdmissionSums sums = admission_sums(admission);
+    hold_lock(&admission->lock);
+    uint64_t taken_bytes = admission->busy_bytes + admission->waking_bytes;
+    if (taken_bytes > 0 && taken_bytes + bytes + sums.reserve_mib * 3 / 2 * MIB > sums.host_mib * MIB)
+        return fail(error, BERTH_ERROR_CAPACITY,
+                    "the host's memory is taken by sandboxes that are at work; try again shortly");
+    admission->waking_bytes += bytes;
+    return true;
+}
+
+void admission_end_wake(Admission *admission, uint64_t bytes)
+{
+    hold_lock(&admission->lock);
+    admission->waking_bytes -= bytes;
+    /* Until it is next counted. */
+    admission->busy_bytes += bytes;
+}
+
+void admission_set_busy_bytes(Admission *admission, uint64_t bytes)
+{
+    hold_lock(&admission->lock);
+    admission->busy_bytes = bytes;
 }
 
 void admission_assume(Admission *admission, uint32_t memory_mib)

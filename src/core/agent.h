@@ -16,10 +16,9 @@
 typedef struct AgentCall AgentCall;
 
 /* Wakes a sandbox that the server suspended. Fails with NOT_FOUND or NOT_RUNNING, or as the wake did. */
-AgentCall *agent_call_open(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *sandbox,
-                           GError **error);
+AgentCall *agent_call_open(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, GError **error);
 /* The same for a look, such as at its stats, that does not count as use and wakes nothing. */
-AgentCall *agent_call_open_quietly(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *sandbox,
+AgentCall *agent_call_open_quietly(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id,
                                    GError **error);
 /* The same on a machine that may have no sandbox yet. */
 AgentCall *agent_call_open_machine(Machine *machine, const Ctx *ctx, GError **error);

@@ -130,7 +130,7 @@ Capture *capture_take(Core *core, const Ctx *ctx, Machine *machine, StoreWriter 
         .memory = tree_editor_new(core->store, writer, &parent->memory),
         .disk = tree_editor_new(core->store, writer, &parent->disk),
         .state = g_byte_array_new(),
-        .shared = g_new(Region, 1),
+        .shared = g_new0(Region, 1),
         .shared_index = UINT64_MAX,
     };
     capture->channel =

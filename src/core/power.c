@@ -1,16 +1,22 @@
 #include "core/power.h"
 
+#include "base/io.h"
 #include "core/admission.h"
 #include "core/bases.h"
 #include "core/internal.h"
 #include "core/placement.h"
+#include "core/pressure.h"
 #include "core/prime.h"
 #include "core/recovery.h"
 #include "core/rolling.h"
+#include "core/roots.h"
 #include "core/saving.h"
 #include "core/snapshots.h"
 
 #define SUSPEND_RETRY_US (30 * US_PER_SECOND)
+#define ROOM_TIMEOUT_MS MS_PER_MINUTE
+/* About what a VMM takes beyond its guest's pages. */
+#define VMM_OWN_BYTES (48 * MIB)
 
 bool power_resume(Machine *machine, const Ctx *ctx, GError **error)
 {
@@ -163,10 +169,39 @@ static bool wake_work(Operation *operation, const Ctx *ctx, void *memory, GError
            wake(operation, ctx, *(bool *)memory, error);
 }
 
+/* A shortage of real memory passes, as sandboxes finish their work and are suspended, so it is waited out. A
+ * host whose memory is all committed is refused at once. */
+static bool wait_for_room(Operation *operation, const Ctx *ctx, uint64_t bytes, GError **error)
+{
+    Core *core = operation->core;
+    Ctx patience = ctx_with_timeout(ctx, ROOM_TIMEOUT_MS);
+    for (;;) {
+        g_autoptr(GError) refusal = NULL;
+        bool fits = admission_begin_wake(core->admission, bytes, &refusal);
+        if (fits &&
+            placement_reserve(core, operation->sandbox, operation->draft->resources.memory_mib, &refusal))
+            return true;
+        if (fits)
+            admission_end_wake(core->admission, bytes);
+        if ((fits && !admission_under_pressure(core->admission)) ||
+            !ctx_sleep(&patience, PRESSURE_INTERVAL_MS, NULL))
+            return ctx_check(ctx, error) && fail_with(error, refusal);
+    }
+}
+
 static bool wake_for_use_work(Operation *operation, const Ctx *ctx, void *data, GError **error)
 {
-    return operation->draft->state != SANDBOX_SUSPENDED || operation->draft->held ||
-           wake(operation, ctx, true, error);
+    const SandboxRow *draft = operation->draft;
+    if (draft->state != SANDBOX_SUSPENDED || draft->held)
+        return true;
+    sandbox_show_state(operation->sandbox, SANDBOX_RESUMING);
+    g_autoptr(Manifest) head = root_load(operation->core, ctx, &draft->org, draft->head, error);
+    uint64_t bytes = head ? head->memory.stored_pages * PAGE_BYTES + VMM_OWN_BYTES : 0;
+    if (!head || !wait_for_room(operation, ctx, bytes, error))
+        return false;
+    bool woken = wake(operation, ctx, true, error);
+    admission_end_wake(operation->core->admission, bytes);
+    return woken;
 }
 
 Machine *power_machine_for_use(Core *core, const Ctx *ctx, Sandbox *sandbox, GError **error)

@@ -7,38 +7,39 @@
 #include "core/pool.h"
 #include "core/power.h"
 
-/* The kernel announces a shortage only once it has begun to stall, and only to root, so this looks. */
-#define LOOK_INTERVAL_MS 200
-
 typedef struct {
     Sandbox *sandbox;
     int64_t active_us;
+    bool in_use;
     int64_t bytes;
 } Candidate;
 
 typedef struct {
     GArray *candidates;
-    int64_t used_bytes, leaving_bytes;
+    int64_t used_bytes, busy_bytes, leaving_bytes;
 } Census;
 
 static Census take_census(Core *core, GPtrArray *sandboxes)
 {
-    Census census = { g_array_new(FALSE, FALSE, sizeof(Candidate)),
-                      (int64_t)memory_images_bytes(core->memory_images) };
+    int64_t shared_bytes = (int64_t)memory_images_bytes(core->memory_images);
+    Census census = { g_array_new(FALSE, FALSE, sizeof(Candidate)), shared_bytes };
     for (guint i = 0; i < sandboxes->len; i++) {
         Sandbox *sandbox = sandboxes->pdata[i];
         g_autoptr(Machine) machine = sandbox_machine(sandbox);
         if (!machine)
             continue;
-        Candidate candidate = { sandbox, sandbox_idleness(sandbox).active_us,
+        Idleness idle = sandbox_idleness(sandbox);
+        Candidate candidate = { sandbox, idle.active_us, idle.in_use,
                                 (int64_t)machine_private_bytes(machine, &core->ctx) };
         const SandboxNotes *notes = sandbox_notes(sandbox);
         census.used_bytes += candidate.bytes;
+        census.busy_bytes += idle.in_use ? candidate.bytes : 0;
         if (notes->being_evicted)
             census.leaving_bytes += candidate.bytes;
         else if (clock_monotonic_us() >= notes->suspend_retry_us)
             g_array_append_val(census.candidates, candidate);
     }
+    census.busy_bytes += census.busy_bytes ? shared_bytes : 0;
     return census;
 }
 
@@ -55,21 +56,27 @@ static bool relieve(Core *core)
     int64_t reserve_bytes = (int64_t)(sums.reserve_mib * MIB),
             budget_bytes = (int64_t)(sums.host_mib * MIB) - reserve_bytes;
     int64_t short_bytes = reserve_bytes - (int64_t)(host_memory().available_mib * MIB);
-    if (short_bytes <= 0 && sums.committed_mib <= sums.host_mib)
+    if (short_bytes <= 0 && sums.committed_mib <= sums.host_mib) {
+        admission_set_busy_bytes(core->admission, 0);
         return false;
+    }
 
     g_autoptr(GPtrArray) sandboxes = sandboxes_all(core->sandboxes);
     Census census = take_census(core, sandboxes);
     g_autoptr(GArray) candidates = census.candidates;
+    admission_set_busy_bytes(core->admission, (uint64_t)census.busy_bytes);
     short_bytes = MAX(short_bytes, census.used_bytes - budget_bytes);
     if (short_bytes <= 0)
         return false;
 
-    /* Half a reserve more than is needed, so that the next sandbox to wake does not start this again. */
+    /* Half a reserve more than is needed, so that the next sandbox to wake does not start this again.
+     * Suspending one that is in use fails its calls, so that waits until half of the reserve has gone. */
     int64_t wanted_bytes = short_bytes + reserve_bytes / 2 - census.leaving_bytes;
     g_array_sort(candidates, least_recently_used_first);
     for (guint i = 0; i < candidates->len && wanted_bytes > 0; i++) {
         const Candidate *victim = &g_array_index(candidates, Candidate, i);
+        if (victim->in_use && wanted_bytes <= reserve_bytes)
+            break;
         power_suspend_for_memory(core, victim->sandbox);
         wanted_bytes -= victim->bytes;
     }
@@ -79,7 +86,7 @@ static bool relieve(Core *core)
 static void pressure_main(void *data)
 {
     Core *core = data;
-    while (ctx_sleep(&core->ctx, LOOK_INTERVAL_MS, NULL)) {
+    while (ctx_sleep(&core->ctx, PRESSURE_INTERVAL_MS, NULL)) {
         bool is_short = relieve(core);
         if (is_short == admission_under_pressure(core->admission))
             continue;

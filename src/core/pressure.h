@@ -8,5 +8,8 @@
 
 #include "core/core.h"
 
+/* The kernel announces a shortage only once it has begun to stall, and only to root, so this looks. */
+#define PRESSURE_INTERVAL_MS 200
+
 /* Watches until the core closes. */
 bool pressure_start(Core *core, GError **error);

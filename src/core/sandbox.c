@@ -276,7 +276,8 @@ Idleness sandbox_idleness(Sandbox *sandbox)
                        sandbox->row->idle_action,
                        sandbox->row->state,
                        sandbox->row->held,
-                       sandbox->row->updated_us };
+                       sandbox->row->updated_us,
+                       in_use };
 }
 
 bool sandbox_doom_if_unused(Sandbox *sandbox, int64_t active_us)

@@ -86,6 +86,7 @@ typedef struct {
     SandboxState state;
     bool held;
     int64_t updated_us;
+    bool in_use;
 } Idleness;
 
 Idleness sandbox_idleness(Sandbox *sandbox);

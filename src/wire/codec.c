@@ -35,7 +35,7 @@ static void append(Codec *codec, const void *data, size_t size)
 {
     if (codec->failed || size == 0)
         return;
-    if (size > codec->capacity - codec->used) {
+    if (!codec->out || size > codec->capacity - codec->used) {
         size_t capacity = 2 * codec->capacity + size + 256;
         uint8_t *grown = realloc(codec->out, capacity);
         if (!grown) {
@@ -127,7 +127,7 @@ void codec_string_list(Codec *codec, StringList *value)
     if (codec->writing)
         slice = (Slice){ (const uint8_t *)value->data, value->size };
     codec_slice(codec, &slice);
-    codec_require(codec, slice.size == 0 || slice.data[slice.size - 1] == 0);
+    codec_require(codec, slice.size == 0 || (slice.data && slice.data[slice.size - 1] == 0));
     if (!codec->writing)
         *value = (StringList){ (const char *)slice.data, codec->failed ? 0 : slice.size };
 }

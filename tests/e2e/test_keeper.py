@@ -141,7 +141,7 @@ with socket.create_connection(("169.254.77.1", 7)) as connection:
             heard = type(error).__name__
         open("/dev/shm/heard", "w").write(heard)
 """
-SAY = "rm -f /dev/shm/heard; echo hello > /dev/shm/say; until [ -s /dev/shm/heard ]; do sleep 0.05; done; cat /dev/shm/heard"
+SAY = "cd /dev/shm; rm -f heard; echo hello > say; until [ -s heard ]; do sleep 0.05; done; cat heard"
 
 
 def test_a_connection_that_leaves_the_guest_outlives_a_checkpoint_but_is_reset_in_a_fork(

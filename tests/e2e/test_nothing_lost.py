@@ -1,4 +1,4 @@
-"""What was acknowledged survives kills, a full disk and upgrades; what is damaged is named and not restored."""
+"""What was acknowledged survives kills, a full disk and upgrades. Damage is named, and never restored."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ def store_problems(server):
 
 
 class Worker(threading.Thread):
-    """Checkpoints, forks, suspends, deletes and collects until told to stop, and notes what was acknowledged."""
+    """Checkpoints, forks, suspends, deletes and collects, and notes what was acknowledged."""
 
     def __init__(self, box, acknowledged, seed):
         super().__init__()
@@ -230,7 +230,8 @@ def test_a_stored_disk_is_waited_for_while_no_server_runs(new_server):
     # In too many regions for the keeper to learn them all when it starts.
     box.sh("truncate -s 0 big; fallocate -l 100M big")
     box.sh("for i in $(seq 0 99); do echo $i | dd of=big bs=1M seek=$i conv=notrunc status=none; done")
-    read = "for i in $(seq 0 9 99); do dd if=big iflag=direct bs=4k skip=$((i * 256)) count=1 status=none | head -1; done"
+    block = "dd if=big iflag=direct bs=4k skip=$((i * 256)) count=1 status=none"
+    read = f"for i in $(seq 0 9 99); do {block} | head -1; done"
     expected = box.sh(read)
     box.act("suspend")
     box.act("wake")

@@ -107,22 +107,23 @@ def test_the_least_recently_used_are_suspended_when_memory_runs_short(new_server
     boxes = [server.create(snapshot_interval=None) for _ in range(4)]
     minds = [witness.plant(box) for box in boxes]
     for box in boxes:
-        box.sh(
-            "tr '\\0' x < /dev/zero | head -c 1M > /tmp/x; for i in $(seq 150); do cat /tmp/x; done > /dev/shm/x"
-        )
+        box.sh("yes | head -c 1M > /tmp/x; cat $(yes /tmp/x | head -150) > /dev/shm/x")
 
     machines.wait_for_state(boxes[0], "suspended")
     assert boxes[-1].get()["state"] == "running"
 
-    def wakes(box):
-        response = box.post("exec", command=["true"])
-        assert response.status_code in (200, 503), response.text
-        return response.status_code == 200
-
     for box, mind in zip(boxes, minds, strict=True):
-        wait_until(lambda box=box: wakes(box), "room to wake a sandbox")
         assert witness.recall(box) == mind
         assert box.get()["recovered_from"] is None
+
+    for box in boxes:
+        box.update(idle_timeout="0.1s")
+        machines.wait_for_state(box, "suspended")
+    # All four at once: those that do not fit wait, rather than push out one that is at work.
+    with ThreadPoolExecutor(4) as pool:
+        assert (
+            list(pool.map(lambda box: box.sh("sleep 2; wc -c < /dev/shm/x"), boxes)) == [f"{150 << 20}\n"] * 4
+        )
 
 
 def test_many_callers_wake_an_idle_sandbox_once(own):

@@ -35,7 +35,7 @@ def wait_gone(*processes):
 
 
 def wait_for_pool(server, ready, since=0):
-    """Until, after `since` characters of the log, a pool has grown to `ready`. Needs server_log_level=debug."""
+    """Until the debug log, after `since` characters, shows that a pool has grown to `ready`."""
     wait_until(lambda: re.search(rf": {ready} of \d+ ready", server.log()[since:]), f"a pool of {ready}")
 
 
