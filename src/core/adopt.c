@@ -9,7 +9,7 @@
 #include "core/rolling.h"
 #include "core/roots.h"
 
-/* Ends the operations that were under way, and removes the rows of sandboxes that were coming or going. */
+/* Ends the operations that were under way, and removes the rows of sandboxes that were being deleted. */
 static bool settle_operations(Core *core, Txn *txn, GError **error)
 {
     g_autoptr(GPtrArray) rows = operation_rows_unfinished(txn, core->node, error);
@@ -21,8 +21,7 @@ static bool settle_operations(Core *core, Txn *txn, GError **error)
         OperationRow *row = rows->pdata[i];
         operation_row_end(row, row->kind == OPERATION_DELETE ? NULL : interrupted, "deleted");
         if (!operation_row_put(txn, row, error) ||
-            ((row->kind == OPERATION_CREATE || row->kind == OPERATION_DELETE) &&
-             !sandbox_row_delete(txn, &row->sandbox, error)))
+            (row->kind == OPERATION_DELETE && !sandbox_row_delete(txn, &row->sandbox, error)))
             return false;
     }
     return true;
