@@ -158,7 +158,9 @@ static bool start_from_head(Operation *operation, const Ctx *ctx, bool memory, u
     g_autoptr(VmmHost) host = manifest ? bases_host(core->bases, ctx, error) : NULL;
     if (!host)
         return false;
-    bool boots = !memory || !manifest_has_memory(manifest);
+    /* The sizes differ in a sandbox that was to boot from a snapshot's disk, and failed before it did. */
+    bool boots =
+        !memory || !manifest_has_memory(manifest) || !resources_equal(manifest->resources, draft->resources);
     if (boots && !prepare_boot(operation, ctx, manifest, host, error))
         return false;
     draft->epoch++;

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import Server, collect, expect_error, machines, wait_until, witness
+from harness import Sandbox, Server, collect, expect_error, machines, wait_until, witness
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +69,18 @@ def test_all_come_back_after_the_host_has_lost_every_process(own):
         paused.act("wake")
         for check in checks:
             check()
+
+
+def test_a_resized_copy_whose_create_was_cut_short_wakes_at_its_own_size(own):
+    with own.create(snapshot_interval=None) as source, ThreadPoolExecutor() as pool:
+        fields = {"snapshot": source.checkpoint(), "memory": False, "resources": {"memory_mib": 256}}
+        pool.submit(own.api.post, "/v1/sandboxes", json=fields)
+        (row,) = wait_until(lambda: own.api.list_all("/v1/sandboxes", state="creating"), "the create")
+        own.restart()
+        with Sandbox(own.api, row["id"]) as copy:
+            assert copy.get()["state"] == "failed"
+            copy.act("wake")
+            assert int(copy.sh("head -1 /proc/meminfo").split()[1]) < 256 * 1024
 
 
 @pytest.mark.parametrize(("on_failure", "state"), [("suspend", "suspended"), ("fail", "failed")])
