@@ -150,17 +150,30 @@ static bool wake_paused(Operation *operation, const Ctx *ctx, GError **error)
     return false;
 }
 
+/* Its machine stays, paused, until the new one is on record. */
+static bool save_before_boot(Operation *operation, const Ctx *ctx, GError **error)
+{
+    if (!saving_take(operation, ctx, (SaveSpec){ .memory = true, .rolling = true }, error) ||
+        !operation_save(operation, error))
+        return false;
+    sandbox_show_state(operation->sandbox, SANDBOX_RESUMING);
+    return true;
+}
+
 static bool wake(Operation *operation, const Ctx *ctx, bool memory, GError **error)
 {
     SandboxRow *draft = operation->draft;
     if (draft->state == SANDBOX_RUNNING)
         return operation_succeed(operation, error);
     sandbox_show_state(operation->sandbox, SANDBOX_RESUMING);
-    if (draft->state == SANDBOX_PAUSED)
+    if (draft->state == SANDBOX_PAUSED && memory)
         return wake_paused(operation, ctx, error);
+    if (draft->state == SANDBOX_PAUSED && !save_before_boot(operation, ctx, error))
+        return false;
     if (draft->state == SANDBOX_FAILED)
         draft->recovered_from = draft->head_snapshot;
-    return placement_start_from_head(operation, ctx, memory, 1, NULL, error);
+    return placement_start_from_head(operation, ctx, memory, 1, "the sandbox was booted from its disk",
+                                     error);
 }
 
 static bool wake_work(Operation *operation, const Ctx *ctx, void *memory, GError **error)

@@ -14,7 +14,7 @@
 OperationRow *sandbox_pause(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, GError **error);
 OperationRow *sandbox_suspend(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id,
                               GError **error);
-/* Also starts a failed sandbox from its last snapshot. Without `memory`, a suspended or failed one boots from
+/* Also starts a failed sandbox from its last snapshot. Without `memory`, one that is not running boots from
  * its disk. Refused with CAPACITY. */
 OperationRow *sandbox_wake(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, bool memory,
                            GError **error);

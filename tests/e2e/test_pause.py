@@ -82,11 +82,12 @@ def test_a_paused_sandbox_can_be_suspended(fresh_sandbox):
     assert witness.recall(fresh_sandbox) == mind
 
 
-def test_a_wake_without_memory_boots_with_the_files_and_the_variables(new_sandbox):
+@both_ways
+def test_a_wake_without_memory_boots_with_the_files_and_the_variables(new_sandbox, verb):
     box = new_sandbox(env={"WHO": "me"})
     witness.plant(box)
     box.sh("echo unsynced >note")
-    box.act("suspend")
+    box.act(verb)
     box.act("wake", memory=False)
     assert witness.recall(box) == ""
     assert box.sh("cat note; echo $WHO") == "unsynced\nme\n"
