@@ -172,6 +172,8 @@ static bool wake(Operation *operation, const Ctx *ctx, bool memory, GError **err
         return false;
     if (draft->state == SANDBOX_FAILED)
         draft->recovered_from = draft->head_snapshot;
+    /* Or a power cut would leave it merely suspended, to do its work again whatever `on_failure` says. */
+    operation->durable = true;
     return placement_start_from_head(operation, ctx, memory, 1, "the sandbox was booted from its disk",
                                      error);
 }
