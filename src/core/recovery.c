@@ -37,6 +37,15 @@ static void leave_suspended(Operation *operation, const char *reason, bool held)
                 id_format(ID_SNAPSHOT, &draft->head_snapshot).text, reason);
 }
 
+/* The catalog still has it running, so the next server recovers it. */
+static void leave_for_next_server(Operation *operation, const char *reason)
+{
+    placement_stop(operation, reason);
+    operation_revert(operation);
+    placement_vacate(operation->draft, SANDBOX_SUSPENDED);
+    sandbox_set_row(operation->sandbox, operation->draft);
+}
+
 static void restart(Operation *operation, const Ctx *ctx, const char *reason)
 {
     SandboxRow *draft = operation->draft;
@@ -46,6 +55,10 @@ static void restart(Operation *operation, const Ctx *ctx, const char *reason)
     g_autoptr(GError) error = NULL;
     if (placement_start_from_head(operation, ctx, true, 1, reason, &error))
         return;
+    if (latch_fired(operation->core->closing)) {
+        leave_for_next_server(operation, reason);
+        return;
+    }
     /* If it is only that now is a bad time, its next use wakes it. */
     if (error_is(error, BERTH_ERROR_CAPACITY) || !ctx_check(ctx, NULL)) {
         leave_suspended(operation, reason, false);

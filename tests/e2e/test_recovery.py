@@ -71,6 +71,16 @@ def test_all_come_back_after_the_host_has_lost_every_process(own):
             check()
 
 
+def test_a_recovery_that_a_shutdown_cuts_short_is_finished_by_the_next_server(own):
+    with own.create(snapshot_interval=None) as box:
+        _, check = saved(box)
+        machines.vmm(own, box).kill()
+        wait_until(lambda: f"recovering {box.id}" in own.log(), "the recovery to begin")
+        own.restart()
+        machines.wait_for_state(box, "running")
+        check()
+
+
 def test_a_resized_copy_whose_create_was_cut_short_wakes_at_its_own_size(own):
     with own.create(snapshot_interval=None) as source, ThreadPoolExecutor() as pool:
         fields = {"snapshot": source.checkpoint(), "memory": False, "resources": {"memory_mib": 256}}
