@@ -54,7 +54,7 @@ static bool fork_work(Operation *operation, const Ctx *ctx, void *data, GError *
 {
     const Fork *fork = data;
     const SandboxRow *parent = operation->draft;
-    if (!saving_check_state(parent, "fork", error) ||
+    if (!ctx_check(ctx, error) || !saving_check_state(parent, "fork", error) ||
         !saving_take(operation, ctx, (SaveSpec){ .memory = true, .rolling = true }, error) ||
         !operation_save(operation, error))
         return false;

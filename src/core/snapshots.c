@@ -50,7 +50,7 @@ static bool check_room(Core *core, const Ctx *ctx, const SandboxRow *row, GError
 static bool checkpoint_work(Operation *operation, const Ctx *ctx, void *data, GError **error)
 {
     const CheckpointSpec *spec = data;
-    if (!saving_check_state(operation->draft, "checkpoint", error) ||
+    if (!ctx_check(ctx, error) || !saving_check_state(operation->draft, "checkpoint", error) ||
         !check_room(operation->core, ctx, operation->draft, error) ||
         !saving_take(
             operation, ctx,
