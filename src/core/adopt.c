@@ -9,6 +9,9 @@
 #include "core/rolling.h"
 #include "core/roots.h"
 
+#define REJOIN_RETRY_MS MS_PER_SECOND
+#define REJOIN_TIMEOUT_MS MS_PER_MINUTE
+
 /* Ends the operations that were under way, and removes the rows of sandboxes that were being deleted. */
 static bool settle_operations(Core *core, Txn *txn, GError **error)
 {
@@ -53,9 +56,23 @@ static bool rejoin_work(Operation *operation, const Ctx *ctx, void *machine, GEr
 {
     const SandboxRow *row = operation->draft;
     rolling_restart(operation->core, operation->sandbox, row->snapshot_interval_ms);
-    return reconnect_feed(operation->core, ctx, machine, row, error) &&
-           (row->state == SANDBOX_RUNNING ? power_resume(machine, ctx, error)
-                                          : machine_set_running(machine, ctx, false, error));
+    Ctx alive = ctx_with_cancel(ctx, machine_ended(machine));
+    Ctx patience = ctx_with_timeout(&alive, REJOIN_TIMEOUT_MS);
+    for (;;) {
+        g_autoptr(GError) failure = NULL;
+        if (reconnect_feed(operation->core, ctx, machine, row, &failure))
+            break;
+        if (ctx_sleep(&patience, REJOIN_RETRY_MS, NULL))
+            continue;
+        /* Without its stored disk the guest would hang, and nobody would know why. */
+        if (ctx_check(&alive, NULL)) {
+            machine_stop(machine, failure->message);
+            recovery_machine_ended(operation->core, machine);
+        }
+        return fail_with(error, failure);
+    }
+    return row->state == SANDBOX_RUNNING ? power_resume(machine, ctx, error)
+                                         : machine_set_running(machine, ctx, false, error);
 }
 
 static void adopt_sandbox(Core *core, SandboxRow *row, GPtrArray *machines)

@@ -1,6 +1,5 @@
 #include "core/creation.h"
 
-#include "core/housekeeping.h"
 #include "core/internal.h"
 #include "core/placement.h"
 
@@ -12,8 +11,6 @@ static bool create_work(Operation *operation, const Ctx *ctx, void *data, GError
                        : placement_start_fresh(operation, ctx, error);
     if (!started)
         placement_fail(operation, (*error)->message);
-    if (operation->draft->idle_timeout_ms)
-        housekeeping_look_within(operation->core->housekeeping, operation->draft->idle_timeout_ms);
     return started;
 }
 

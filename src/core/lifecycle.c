@@ -2,7 +2,6 @@
 
 #include "core/bases.h"
 #include "core/creation.h"
-#include "core/housekeeping.h"
 #include "core/internal.h"
 #include "core/placement.h"
 #include "core/rolling.h"
@@ -27,8 +26,6 @@ static bool update_work(Operation *operation, const Ctx *ctx, void *amendment, G
         return false;
     if (draft->snapshot_interval_ms != before->snapshot_interval_ms)
         rolling_restart(operation->core, operation->sandbox, draft->snapshot_interval_ms);
-    if (draft->idle_timeout_ms)
-        housekeeping_look_within(operation->core->housekeeping, draft->idle_timeout_ms);
     return true;
 }
 

@@ -1,6 +1,7 @@
 #include "core/operation.h"
 
 #include "base/cleanup.h"
+#include "core/housekeeping.h"
 #include "core/internal.h"
 
 #define ANSWER_WITHIN_MS (30 * MS_PER_SECOND)
@@ -207,6 +208,10 @@ static void finish(Run *run, const GError *failure)
     if (!run->plan.chore)
         sandbox_end_use(run->operation.sandbox);
     turn_end(&run->turn);
+    /* Its idle timeout may be new, or may count again now that it runs. */
+    int64_t idle_timeout_ms = sandbox_idleness(run->operation.sandbox).timeout_ms;
+    if (idle_timeout_ms)
+        housekeeping_look_within(run->operation.core->housekeeping, idle_timeout_ms);
     latch_fire(run->ended, failure);
 }
 

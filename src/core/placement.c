@@ -54,13 +54,21 @@ static Machine *from_pool(const Operation *operation, const Ctx *ctx, Base *base
     return NULL;
 }
 
+/* The gate is held only while no guest runs, since a guest could make that last as long as it liked. */
+static Machine *start_in_turn(Core *core, const Ctx *ctx, const Manifest *manifest, StartOptions options,
+                              GError **error)
+{
+    g_autoptr(GatePass) pass = NULL;
+    if (!ctx_check(ctx, error) ||
+        (manifest_has_memory(manifest) && !(pass = gate_enter(&core->starts, ctx, error))))
+        return NULL;
+    return machine_start(core, ctx, manifest, options, error);
+}
+
 static Machine *from_manifest(const Operation *operation, const Ctx *ctx, const Manifest *manifest,
                               StartOptions options, GError **error)
 {
-    g_autoptr(GatePass) pass =
-        ctx_check(ctx, error) ? gate_enter(&operation->core->starts, ctx, error) : NULL;
-    g_autoptr(MachineOnTrial) machine =
-        pass ? machine_start(operation->core, ctx, manifest, options, error) : NULL;
+    g_autoptr(MachineOnTrial) machine = start_in_turn(operation->core, ctx, manifest, options, error);
     return machine && hand_over(operation, ctx, machine, manifest, error) ? g_steal_pointer(&machine) : NULL;
 }
 
