@@ -91,7 +91,16 @@ static GBytes *boot_and_freeze(Core *core, const Base *base, const Manifest *unb
     return root_store(core, ctx, &system_org, writer, frozen, error);
 }
 
-static GBytes *build(Core *core, const Base *base, Resources resources, const Base *model,
+/* Under this key is the template's latest base, whatever its VMM and mode. */
+static Digest template_key(const Template *template)
+{
+    g_autofree char *facts = g_strdup_printf(BERTH_VERSION " %s %s", template->digest,
+                                             digest_format(&template->system_digest).text);
+    return crypto_sha256(facts, strlen(facts));
+}
+
+/* `model` is NULL, or a manifest that holds the template already. */
+static GBytes *build(Core *core, const Base *base, Resources resources, const Manifest *model,
                      const Progress *progress, GError **error)
 {
     g_autoptr(StoreWriter) writer = root_writer_new(core, &core->ctx, &system_org, error);
@@ -99,8 +108,7 @@ static GBytes *build(Core *core, const Base *base, Resources resources, const Ba
         return NULL;
     if (!model)
         progress_report(progress, "copying the template into the store");
-    g_autoptr(Manifest) unbooted =
-        model ? manifest_copy(model->manifest) : import(core, base->template, writer, error);
+    g_autoptr(Manifest) unbooted = model ? manifest_copy(model) : import(core, base->template, writer, error);
     if (!unbooted)
         return NULL;
     unbooted->disk = (Tree){ 0 };
@@ -112,7 +120,9 @@ static GBytes *build(Core *core, const Base *base, Resources resources, const Ba
     progress_report(progress, message);
     g_autoptr(GBytes) root = boot_and_freeze(core, base, unbooted, writer, error);
     g_autoptr(Txn) txn = root ? txn_begin(core->catalog, &core->ctx, TXN_DURABLE, error) : NULL;
+    Digest latest = template_key(base->template);
     if (!txn || !store_writer_commit(writer, txn, error) ||
+        !base_row_put(txn, &latest, &system_org, root, error) ||
         !base_row_put(txn, &base->key, &system_org, root, error) || !txn_commit(txn, error))
         return NULL;
     return g_steal_pointer(&root);
@@ -122,6 +132,22 @@ static GBytes *find(Core *core, const Digest *key, GError **error)
 {
     g_autoptr(Txn) txn = txn_begin(core->catalog, &core->ctx, TXN_READ, error);
     return txn ? base_row_root(txn, key, error) : NULL;
+}
+
+/* A change of VMM or of mode needs a new boot, but no second copy of the template. */
+static GBytes *build_from_latest(Core *core, const Base *base, Resources resources, const Progress *progress,
+                                 GError **error)
+{
+    Digest key = template_key(base->template);
+    g_autoptr(GBytes) latest = find(core, &key, NULL);
+    g_autoptr(Manifest) model = latest ? root_load(core, &core->ctx, &system_org, latest, NULL) : NULL;
+    g_autoptr(GError) failure = NULL;
+    GBytes *root = build(core, base, resources, model, progress, &failure);
+    if (model && error_is(failure, BERTH_ERROR_CORRUPT))
+        return build(core, base, resources, NULL, progress, error);
+    if (!root)
+        fail_with(error, failure);
+    return root;
 }
 
 static bool load(Core *core, Base *base, GBytes *root, GError **error)
@@ -157,6 +183,9 @@ Base *base_open(Core *core, Template *template, const VmmHost *host, Resources r
         fail_with(error, failure);
         return NULL;
     }
-    g_autoptr(GBytes) built = build(core, base, resources, model, progress, error);
+    g_autoptr(GBytes) built =
+        model || error_is(failure, BERTH_ERROR_CORRUPT)
+            ? build(core, base, resources, model ? model->manifest : NULL, progress, error)
+            : build_from_latest(core, base, resources, progress, error);
     return load(core, base, built, error) ? g_steal_pointer(&base) : NULL;
 }
