@@ -14,8 +14,8 @@
 #define WRITE_IN_ALL_COPIES_MAX_BYTES (128 * MIB)
 
 #define START_TIMEOUT_MS (10 * MS_PER_MINUTE)
-/* A KVM that works boots in a second or two, and one that does not may hang. */
-#define TRIAL_BOOT_TIMEOUT_MS (30 * MS_PER_SECOND)
+/* A KVM that does not work may hang. The verdict is remembered, so a busy host must not be taken for one. */
+#define TRIAL_BOOT_TIMEOUT_MS (2 * MS_PER_MINUTE)
 
 typedef struct {
     Core *core;
