@@ -1,5 +1,6 @@
 """Tests share a server, and a sandbox, wherever they can."""
 
+import os
 import signal
 from contextlib import ExitStack
 
@@ -11,6 +12,9 @@ from harness import Server  # noqa: E402
 from harness.cli import Cli  # noqa: E402
 
 LOG_LINES_SHOWN = 60
+
+# `scripts/test --kvm` sets this.
+collect_ignore = [] if os.environ.get("BERTH_VMM_ACCEL") == "kvm" else ["test_kvm.py"]
 
 
 def pytest_configure():

@@ -20,6 +20,9 @@ from .waiting import wait_until
 
 BERTH = Path(os.environ.get("BERTH_BIN", ROOT / "build/berth")).resolve()
 
+# On an emulated host even a first start begins with this data directory, which has the template in its store.
+IMPORTED = Path(os.environ["BERTH_TEST_IMPORTED"]) if "BERTH_TEST_IMPORTED" in os.environ else None
+
 # These say what the host offers. Any other setting of the person who runs the tests would change the results.
 HOST_SETTINGS = ("BERTH_CACHE_", "BERTH_IMAGE_", "BERTH_VMM_")
 
@@ -58,9 +61,8 @@ def prepared_data_dir():
         return server.data_dir.rename(kept / "data")
 
 
-def seed(data_dir):
+def seed(data_dir, source):
     """The store's files never change, so they are shared: a test that damages one must replace it."""
-    source = prepared_data_dir()
     shutil.copytree(source, data_dir, ignore=shutil.ignore_patterns("store", "run"))
     shutil.copytree(source / "store", data_dir / "store", copy_function=os.link)
 
@@ -77,8 +79,8 @@ class Server:
         # Not under pytest's tmp_path, which is too long for the path of a Unix socket.
         self.directory = Path(tempfile.mkdtemp(prefix="berth-"))
         self.data_dir = self.directory / "data"
-        if not first_start:
-            seed(self.data_dir)
+        if source := IMPORTED if first_start else prepared_data_dir():
+            seed(self.data_dir, source)
         self.log_path = self.directory / "log"
         self.log_path.touch()
         self.program = [BERTH]
