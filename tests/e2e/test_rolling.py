@@ -57,8 +57,12 @@ def test_none_is_taken_when_turned_off_or_stopped(new_sandbox):
         new_sandbox(snapshot_interval=each) for each in (None, "1s", "1s", "1s")
     ]
     turned_off.update(snapshot_interval=None)
-    paused.act("pause")
+    pause = paused.api.succeed(paused.post("pause"))
     suspended.act("suspend")
+    wait_until(
+        lambda: any(snapshot["created_at"] > pause["completed_at"] for snapshot in rolling(paused)),
+        "a last snapshot of the paused sandbox",
+    )
     before = [rolling(box) for box in still]
 
     turned_on = new_sandbox(snapshot_interval=None)
@@ -79,7 +83,7 @@ def test_they_do_not_keep_a_sandbox_awake(new_sandbox):
 @pytest.fixture(scope="module")
 def own():
     settings = {
-        "snapshots_keep": "1s for 2s, 3s for 1h",
+        "snapshots_keep": "1s for 2s, 3s for 10m",
         "store_collect_interval": "0.5s",
         "store_linger": "0s",
     }
