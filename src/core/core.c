@@ -68,6 +68,7 @@ static bool make_parts(Core *core, GError **error)
     core->memory_images = memory_images_new();
     unsigned places = MAX(4, 2 * g_get_num_processors());
     return gate_init(&core->starts, places, error) && gate_init(&core->captures, places, error) &&
+           gate_init(&core->collections, 1, error) &&
            (core->watcher = watcher_new(core->workers, &core->ctx, error)) &&
            (core->pools = pools_new(core, error)) && (core->housekeeping = housekeeping_new(core, error));
 }
@@ -93,6 +94,7 @@ Core *core_open(const Config *config, GError **error)
                     .run_dir_fd = -1,
                     .starts.fd = -1,
                     .captures.fd = -1,
+                    .collections.fd = -1,
                     .machine_ended = recovery_machine_ended,
                     .node = LOCAL_NODE,
                     .workers = thread_group_new(),
@@ -119,6 +121,7 @@ void core_close(Core *core)
     g_clear_pointer(&core->memory_images, memory_images_free);
     gate_clear(&core->starts);
     gate_clear(&core->captures);
+    gate_clear(&core->collections);
     fd_close(&core->run_dir_fd);
     g_free(core->run_dir);
     g_clear_pointer(&core->store, store_close);

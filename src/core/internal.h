@@ -29,6 +29,7 @@ struct Core {
     struct Housekeeping *housekeeping;
     /* More at once than these let through would only slow each other down, and take more memory. */
     Gate starts, captures;
+    Gate collections;                 /* the store refuses a second one */
     _Atomic size_t exec_output_bytes; /* what CommandResults now hold of [server] exec_output_mib */
 
     /* Background work runs in `workers` under `ctx`, which ends when the core closes. */

@@ -61,6 +61,9 @@ static void drop_old_snapshots(Core *core, const Ctx *ctx)
 
 static bool collect(Core *core, const Ctx *ctx, int64_t linger_ms, CollectReport *report, GError **error)
 {
+    g_autoptr(GatePass) pass = gate_enter(&core->collections, ctx, error);
+    if (!pass)
+        return false;
     drop_old_snapshots(core, ctx);
     return store_collect(core->store, ctx, open_roots, core, linger_ms, report, error);
 }

@@ -1,6 +1,7 @@
 """The snapshots that the server takes by itself, and how deleted data leaves the store."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from itertools import pairwise
 
@@ -111,6 +112,12 @@ def test_they_go_on_under_a_new_server_and_thin_out(own):
         box.act("rollback", snapshot_id=rolling(box)[1]["id"])
         box.act("wake")
         assert witness.recall(box) == mind
+
+
+def test_a_collection_waits_for_another(own):
+    with ThreadPoolExecutor() as pool:
+        responses = pool.map(own.api.post, ["/v1/admin/store:collect"] * 3)
+    assert [response.status_code for response in responses] == [200] * 3
 
 
 def test_deleted_data_leaves_the_store_by_itself(own):
