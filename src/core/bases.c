@@ -43,13 +43,16 @@ static Base *open_default_on(Core *core, Template *template, const VmmHost *host
     return base_open(core, template, host, choice.defaults, NULL, progress, error);
 }
 
-/* KVM is blamed only if the same guest then boots without it. */
+/* KVM is blamed only for a guest that hung or ended, and only if the same one works without it. */
 static Base *open_default_on_trial(Core *core, Template *template, const VmmHost *found,
                                    const Progress *progress, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     Base *base = open_default_on(core, template, found, progress, &failure);
-    if (!base) {
+    if (!base && !error_is(failure, BERTH_ERROR_TIMEOUT) && !error_is(failure, BERTH_ERROR_INTERNAL) &&
+        !error_is(failure, BERTH_ERROR_NOT_RUNNING)) {
+        fail_with(error, failure);
+    } else if (!base) {
         g_autoptr(VmmHost) emulated = vmm_host_copy(found);
         emulated->accelerated = emulated->unproven = false;
         g_free(emulated->mode_note);
