@@ -28,16 +28,21 @@ static void capture_clear(Capture *capture)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Capture, capture_clear)
 
-/* Room for all of memory, of which only what is used is ever backed. Huge pages fault in several times
- * faster. */
+/* Room for all of memory, of which only what is used is ever backed. Faulting that in costs more than copying
+ * to it, so what is likely to be needed is faulted in now, before the guest is frozen. */
 static bool make_room(Capture *capture, GError **error)
 {
-    capture->capacity = capture->streaming ? KEEPER_EXTENT_MAX_BYTES : capture->guest->memory_bytes;
+    Guest *guest = capture->guest;
+    uint64_t dirty_pages = 0;
+    if (!capture->streaming && !vmm_count_dirty_pages(guest->vmm, capture->ctx, &dirty_pages, error))
+        return false;
+    capture->capacity = capture->streaming ? KEEPER_EXTENT_MAX_BYTES : guest->memory_bytes;
     void *room = mmap(NULL, capture->capacity, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (room == MAP_FAILED)
         return fail_errno(error, "cannot make room for the guest's changed pages");
-    madvise(room, capture->capacity, MADV_HUGEPAGE);
+    size_t likely = ledger_guess_changes(guest->ledger, dirty_pages) * PAGE_BYTES + MIB;
+    madvise(room, MIN(likely, capture->capacity), MADV_POPULATE_WRITE);
     capture->pages = room;
     return true;
 }
@@ -94,8 +99,7 @@ static bool add_dirty(void *data, uint64_t offset, const uint8_t *pages, size_t 
 static bool read_memory(Capture *capture, GError **error)
 {
     ledger_begin(capture->guest->ledger);
-    if (!make_room(capture, error) ||
-        !vmm_read_dirty_pages(capture->guest->vmm, capture->ctx, add_dirty, capture, error))
+    if (!vmm_read_dirty_pages(capture->guest->vmm, capture->ctx, add_dirty, capture, error))
         return false;
     add_freed(capture, capture->guest->memory_bytes);
     return true;
@@ -113,6 +117,8 @@ static bool freeze(Capture *capture, bool with_memory, GError **error)
     Guest *guest = capture->guest;
     hold_lock(&guest->vmm_turn);
     capture->streaming = !guest->running;
+    if (with_memory && !make_room(capture, error))
+        return false;
     int64_t began_us = clock_monotonic_us();
     /* The VMM has finished its disk requests by the time that it has stopped, and not before. */
     if (!guest_check_can_stop(guest, error) || !guest_apply(guest, ctx_background(), true, error))

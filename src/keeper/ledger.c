@@ -21,6 +21,7 @@ struct Ledger {
     Hash **leaves;   /* NULL where all is clean */
     uint64_t cursor; /* the first page that this capture has not passed */
     GArray *findings;
+    uint64_t rewritten; /* of those, the pages that were dirty before */
 };
 
 Ledger *ledger_new(uint64_t memory_bytes)
@@ -58,6 +59,7 @@ static Hash hash_page(const Ledger *ledger, const void *page)
 
 static void found(Ledger *ledger, uint64_t page, Hash hash)
 {
+    ledger->rewritten += !XXH128_isEqual(*entry(ledger, page), clean);
     *entry(ledger, page) = unsettled;
     Finding finding = { page, hash };
     g_array_append_val(ledger->findings, finding);
@@ -68,11 +70,25 @@ void ledger_record(Ledger *ledger, uint64_t offset, const void *page)
     *entry(ledger, offset / PAGE_BYTES) = hash_page(ledger, page);
 }
 
-void ledger_begin(Ledger *ledger)
+uint64_t ledger_guess_changes(const Ledger *ledger, uint64_t dirty_pages)
+{
+    uint64_t known = 0;
+    for (size_t i = 0; i < ledger->leaf_count; i++)
+        for (size_t page = 0; ledger->leaves[i] && page < LEAF_PAGES; page++)
+            known += ledger->leaves[i][page].high64 != 0;
+    return dirty_pages - MIN(dirty_pages, known - MIN(known, ledger->rewritten));
+}
+
+static void forget_findings(Ledger *ledger)
 {
     g_clear_pointer(&ledger->findings, g_array_unref);
     ledger->findings = g_array_new(FALSE, FALSE, sizeof(Finding));
-    ledger->cursor = 0;
+}
+
+void ledger_begin(Ledger *ledger)
+{
+    forget_findings(ledger);
+    ledger->cursor = ledger->rewritten = 0;
 }
 
 bool ledger_page_changed(Ledger *ledger, uint64_t offset, const void *page)
@@ -108,5 +124,5 @@ void ledger_settle(Ledger *ledger)
         const Finding *finding = &g_array_index(ledger->findings, Finding, i);
         *entry(ledger, finding->page) = finding->hash;
     }
-    ledger_begin(ledger);
+    forget_findings(ledger);
 }

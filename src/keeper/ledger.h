@@ -14,6 +14,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Ledger, ledger_free)
 /* For a page that the machine was started with. */
 void ledger_record(Ledger *ledger, uint64_t offset, const void *page);
 
+/* A guess at how many of the dirty pages have changed: those that are new, and as many as changed again last
+ * time. */
+uint64_t ledger_guess_changes(const Ledger *ledger, uint64_t dirty_pages);
+
 /* A capture goes through the dirty pages in ascending order. Until it is settled, whatever it found counts as
  * changed in the next one too, even if it changes back. */
 void ledger_begin(Ledger *ledger);

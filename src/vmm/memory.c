@@ -41,7 +41,9 @@ bool guest_memory_write(const GuestMemory *memory, uint64_t offset, const void *
     return move(memory, true, offset, (void *)data, size, error);
 }
 
-bool guest_memory_read_dirty(const GuestMemory *memory, VmmPagesFunc *func, void *data, GError **error)
+typedef bool RunFunc(void *data, uint64_t offset, size_t size, GError **error);
+
+static bool each_dirty_run(const GuestMemory *memory, RunFunc *func, void *data, GError **error)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/pagemap", memory->pid);
     auto_fd int pagemap = fs_open_read(path, error);
@@ -49,7 +51,6 @@ bool guest_memory_read_dirty(const GuestMemory *memory, VmmPagesFunc *func, void
         return false;
 
     g_autofree uint64_t *entries = g_new(uint64_t, WINDOW_PAGES);
-    g_autofree uint8_t *buffer = g_malloc(RUN_MAX_PAGES * VMM_PAGE_BYTES);
     uint64_t total = memory->size_bytes / VMM_PAGE_BYTES;
     for (uint64_t first = 0; first < total; first += WINDOW_PAGES) {
         size_t count = MIN(WINDOW_PAGES, total - first);
@@ -60,12 +61,42 @@ bool guest_memory_read_dirty(const GuestMemory *memory, VmmPagesFunc *func, void
         for (size_t start = 0, end; start < count; start = MAX(end, start + 1)) {
             for (end = start; end < count && end - start < RUN_MAX_PAGES && is_dirty(entries[end]);)
                 end++;
-            uint64_t offset = (first + start) * VMM_PAGE_BYTES;
-            size_t size = (end - start) * VMM_PAGE_BYTES;
-            if (size && !(move(memory, false, offset, buffer, size, error) &&
-                          func(data, offset, buffer, size, error)))
+            if (end > start &&
+                !func(data, (first + start) * VMM_PAGE_BYTES, (end - start) * VMM_PAGE_BYTES, error))
                 return false;
         }
     }
     return true;
+}
+
+typedef struct {
+    const GuestMemory *memory;
+    uint8_t *buffer;
+    VmmPagesFunc *func;
+    void *data;
+} Reader;
+
+static bool read_run(void *data, uint64_t offset, size_t size, GError **error)
+{
+    const Reader *reader = data;
+    return move(reader->memory, false, offset, reader->buffer, size, error) &&
+           reader->func(reader->data, offset, reader->buffer, size, error);
+}
+
+bool guest_memory_read_dirty(const GuestMemory *memory, VmmPagesFunc *func, void *data, GError **error)
+{
+    g_autofree uint8_t *buffer = g_malloc(RUN_MAX_PAGES * VMM_PAGE_BYTES);
+    return each_dirty_run(memory, read_run, &(Reader){ memory, buffer, func, data }, error);
+}
+
+static bool count_run(void *count, uint64_t offset, size_t size, GError **error)
+{
+    *(uint64_t *)count += size / VMM_PAGE_BYTES;
+    return true;
+}
+
+bool guest_memory_count_dirty(const GuestMemory *memory, uint64_t *count, GError **error)
+{
+    *count = 0;
+    return each_dirty_run(memory, count_run, count, error);
 }

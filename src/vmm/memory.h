@@ -12,6 +12,7 @@ typedef struct {
 } GuestMemory;
 
 bool guest_memory_read_dirty(const GuestMemory *memory, VmmPagesFunc *func, void *data, GError **error);
+bool guest_memory_count_dirty(const GuestMemory *memory, uint64_t *count, GError **error);
 /* At most 1 GiB. */
 bool guest_memory_write(const GuestMemory *memory, uint64_t offset, const void *data, size_t size,
                         GError **error);

@@ -135,6 +135,12 @@ bool vmm_read_dirty_pages(Vmm *vmm, const Ctx *ctx, VmmPagesFunc *func, void *da
     return find_memory(vmm, ctx, &memory, error) && guest_memory_read_dirty(&memory, func, data, error);
 }
 
+bool vmm_count_dirty_pages(Vmm *vmm, const Ctx *ctx, uint64_t *count, GError **error)
+{
+    GuestMemory memory;
+    return find_memory(vmm, ctx, &memory, error) && guest_memory_count_dirty(&memory, count, error);
+}
+
 bool vmm_write_pages(Vmm *vmm, const Ctx *ctx, uint64_t offset, const void *pages, size_t size,
                      GError **error)
 {

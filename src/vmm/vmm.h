@@ -71,6 +71,9 @@ typedef bool VmmPagesFunc(void *data, uint64_t offset, const uint8_t *pages, siz
  * guest has since reported as free. The guest must be paused. */
 bool vmm_read_dirty_pages(Vmm *vmm, const Ctx *ctx, VmmPagesFunc *func, void *data, GError **error);
 
+/* How many pages that would give. The guest may be running. */
+bool vmm_count_dirty_pages(Vmm *vmm, const Ctx *ctx, uint64_t *count, GError **error);
+
 /* Before vmm_load_state() only: once an emulated guest has run, this would leave stale translated code. */
 bool vmm_write_pages(Vmm *vmm, const Ctx *ctx, uint64_t offset, const void *pages, size_t size,
                      GError **error);
