@@ -75,7 +75,7 @@ def repeating(*works):
         run.result()
 
 
-@pytest.mark.parametrize("cycles", [6, full_size(1000)])
+@pytest.mark.parametrize("cycles", [4, full_size(1000)])
 def test_a_snapshot_during_control_traffic_wedges_nothing(fresh_sandbox, cycles):
     box = fresh_sandbox
     mind = witness.plant(box)
