@@ -85,7 +85,8 @@ def output(client: Client, sandbox: str, size: int) -> Iterator[bytes]:
 
 def measure(lab: Lab, report: Report) -> None:
     with lab.server() as server, contextlib.closing(server.connect()) as client:
-        sandbox = server.create()
+        # A snapshot takes memory of its own for a moment, whether or not anything is streaming.
+        sandbox = server.create(snapshot_interval=None)
         file = f"/v1/sandboxes/{sandbox}/files?path=stream"
         with watched("Command output", lab, report, server, sandbox) as watch:
             watch.drain(output(client, sandbox, watch.size))
