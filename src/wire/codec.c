@@ -33,9 +33,10 @@ bool codec_has_more(const Codec *codec)
 
 static void append(Codec *codec, const void *data, size_t size)
 {
-    if (codec->failed || size == 0)
+    codec_require(codec, data || size == 0);
+    if (codec->failed || !data || size == 0)
         return;
-    if (!codec->out || size > codec->capacity - codec->used) {
+    if (size > codec->capacity - codec->used) {
         size_t capacity = 2 * codec->capacity + size + 256;
         uint8_t *grown = realloc(codec->out, capacity);
         if (!grown) {
