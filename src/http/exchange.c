@@ -48,11 +48,6 @@ const Address *http_exchange_peer(const HttpExchange *exchange)
     return exchange->peer;
 }
 
-bool http_exchange_is_secure(const HttpExchange *exchange)
-{
-    return exchange->secure;
-}
-
 const Ctx *http_exchange_server_ctx(const HttpExchange *exchange)
 {
     return exchange->server_ctx;

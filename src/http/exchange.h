@@ -18,8 +18,6 @@ const char *http_exchange_header(const HttpExchange *exchange, const char *name)
 const char *http_exchange_path(const HttpExchange *exchange);
 const UrlQuery *http_exchange_query(const HttpExchange *exchange);
 const Address *http_exchange_peer(const HttpExchange *exchange);
-/* Whether it came over TLS. */
-bool http_exchange_is_secure(const HttpExchange *exchange);
 
 /* Ends when the server stops. For work that must finish even if the client leaves. */
 const Ctx *http_exchange_server_ctx(const HttpExchange *exchange);

@@ -17,7 +17,6 @@ struct HttpExchange {
     HttpRequest request;
     bool may_upgrade;
     const Address *peer;
-    bool secure;
     const Ctx *server_ctx;
     Ctx ctx;
     int64_t client_timeout_ms;

@@ -176,7 +176,6 @@ static bool serve_request(const Http1Connection *connection, const Http1Head *he
         .request = { head->method, head->target, &head->headers, head->body_size },
         .may_upgrade = !head->is_1_0 && head->body_size == 0,
         .peer = &connection->peer,
-        .secure = spec->tls != NULL,
         .server_ctx = connection->ctx,
         .ctx = ctx_with_peer(connection->ctx, stream_fd(connection->stream)),
         .client_timeout_ms = spec->client_timeout_ms,

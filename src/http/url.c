@@ -39,11 +39,6 @@ char *url_decode(const char *text, size_t size, GError **error)
     return decoded;
 }
 
-char *url_encode(const char *text)
-{
-    return g_uri_escape_string(text, NULL, FALSE);
-}
-
 void url_append_param(GString *target, const char *name, const char *value)
 {
     g_string_append_c(target, strchr(target->str, '?') ? '&' : '?');

@@ -18,8 +18,6 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(BaseUrl, base_url_clear)
 
 /* Decodes %XX in part of a path. Fails with INVALID for a broken escape or a NUL. */
 char *url_decode(const char *text, size_t size, GError **error);
-/* For one path segment, or one name or value of a query: only letters, digits and "-._~" stay. */
-char *url_encode(const char *text);
 /* Appends "?name=value" or "&name=value" to a target, encoded. */
 void url_append_param(GString *target, const char *name, const char *value);
 

@@ -1,6 +1,7 @@
 #include "keeper/launch.h"
 
 #include "base/cleanup.h"
+#include "base/fs.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "base/spawn.h"
@@ -198,11 +199,12 @@ KeeperHandle *keeper_adopt(int run_dir_fd, const char *name, const Ctx *ctx, int
 char **keeper_list(int run_dir_fd, GError **error)
 {
     g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", run_dir_fd);
-    g_autoptr(GDir) directory = g_dir_open(path, 0, error);
-    if (!directory)
+    g_autoptr(GPtrArray) entries = fs_list(path, error);
+    if (!entries)
         return NULL;
     g_autoptr(GStrvBuilder) names = g_strv_builder_new();
-    for (const char *entry; (entry = g_dir_read_name(directory));) {
+    for (guint i = 0; i < entries->len; i++) {
+        const char *entry = entries->pdata[i];
         if (!g_str_has_suffix(entry, SOCKET_SUFFIX))
             continue;
         g_autofree char *name = g_strndup(entry, strlen(entry) - strlen(SOCKET_SUFFIX));

@@ -215,24 +215,3 @@ bool field_string_map(const json_t *body, const char *path, json_t **object, GEr
     }
     return true;
 }
-
-bool field_string_list(const json_t *body, const char *path, const char ***strings, GError **error)
-{
-    json_t *array = NULL;
-    if (!field_array(body, path, &array, error))
-        return false;
-    if (!array)
-        return true;
-
-    g_autofree const char **vector = g_new0(const char *, json_array_size(array) + 1);
-    size_t i;
-    json_t *value;
-    json_array_foreach (array, i, value) {
-        g_autofree char *element = g_strdup_printf("%s[%zu]", path, i);
-        if (!value_check_string(value, element, error))
-            return false;
-        vector[i] = json_string_value(value);
-    }
-    *strings = g_steal_pointer(&vector);
-    return true;
-}

@@ -36,8 +36,6 @@ bool field_object(const json_t *body, const char *path, json_t **object, GError 
 bool field_array(const json_t *body, const char *path, json_t **array, GError **error);
 /* An object whose values are strings without NULs. */
 bool field_string_map(const json_t *body, const char *path, json_t **object, GError **error);
-/* An array of strings without NULs, as a vector that ends with NULL. Free the vector alone, with g_free(). */
-bool field_string_list(const json_t *body, const char *path, const char ***strings, GError **error);
 
 /* The checks behind the readers, for values found in other ways. `path` names the value in errors. */
 bool value_check_string(const json_t *value, const char *path, GError **error);
