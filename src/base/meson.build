@@ -15,6 +15,7 @@ base_sources = files(
   'spawn.c',
   'text.c',
   'thread.c',
+  'throttle.c',
   'uuid.c',
   'watcher.c',
 )

@@ -11,6 +11,7 @@ keeper_disk_dep = declare_dependency(
 
 keeper_deps = [
   keeper_disk_dep,
+  gateway_dep,
   vmm_dep,
   dependency('libnftables', include_type: 'system'),
   dependency('libxxhash', version: '>= 0.8', include_type: 'system'),

@@ -13,6 +13,9 @@ void keeper_launch_codec(Codec *codec, void *message)
         codec_slice(codec, &disk->stored_regions);
     }
     codec_u32(codec, &launch->generation);
+    codec_u64(codec, &launch->rates.disk_bytes);
+    codec_u64(codec, &launch->rates.disk_requests);
+    codec_u64(codec, &launch->rates.network_bytes);
 }
 
 void keeper_request_codec(Codec *codec, void *message)

@@ -85,6 +85,11 @@ typedef struct {
     Slice stored_regions; /* a bitmap of those to ask the feed for */
 } KeeperDisk;
 
+/* Each is per second, and 0 is no limit. */
+typedef struct {
+    uint64_t disk_bytes, disk_requests, network_bytes;
+} KeeperRates;
+
 typedef struct {
     VmmShape shape;
     bool restore;
@@ -92,6 +97,7 @@ typedef struct {
     /* Picks the host's address on the control link. It must differ from the one that a restored guest knew.
      */
     uint32_t generation;
+    KeeperRates rates;
 } KeeperLaunch;
 
 typedef struct {

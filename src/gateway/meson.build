@@ -1,0 +1,18 @@
+gateway_deps = [
+  http_dep,
+  wire_dep,
+  dependency('libcares', include_type: 'system'),
+  dependency('libnghttp2', include_type: 'system'),
+]
+# Where a connection may go.
+gateway_sources = files(
+  'decision.c',
+)
+
+# What its requests may say.
+gateway_sources += files(
+)
+
+gateway_dep = declare_dependency(
+  link_with: static_library('gateway', gateway_sources, dependencies: gateway_deps),
+  dependencies: gateway_deps)

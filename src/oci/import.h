@@ -1,0 +1,47 @@
+/* Turns a container image into an ext4 disk image. Its layers are hostile: a confined process writes them
+ * straight into the filesystem, and nothing is unpacked or mounted on the host. */
+#pragma once
+
+#include "base/progress.h"
+#include "gateway/dialer.h"
+
+/* An image that has been found, and whose manifest and configuration have been read and verified. */
+typedef struct OciImage OciImage;
+
+/* A missing list is empty, and a missing string is "". */
+typedef struct {
+    char *digest; /* "sha256:HEX" of the configuration, which identifies all its contents */
+    char **env;   /* NAME=value */
+    char *user, *workdir;
+    char **entrypoint, **cmd, **shell;
+} OciConfig;
+
+typedef struct {
+    Dialer *dialer;
+    const char *ca_file;             /* more roots; or NULL */
+    const char *insecure_registries; /* HOST[:PORT], between commas, that speak plain HTTP; or NULL */
+    const char *username, *password; /* or NULL */
+} OciAccess;
+
+/* Fails with INVALID unless it is a registry reference as Docker writes them. Does no I/O. */
+bool oci_reference_check(const char *reference, GError **error);
+/* Fetches no layer yet. Fails with INVALID, NOT_FOUND, UNAUTHORIZED, FORBIDDEN or UNAVAILABLE. */
+OciImage *oci_image_pull(const char *reference, const OciAccess *access, const Ctx *ctx, GError **error);
+/* The same from a seekable file, which is borrowed: a tar of an OCI layout, or what `docker save` writes,
+ * perhaps compressed. `name` picks one of several images, or is NULL. */
+OciImage *oci_image_open_archive(int archive_fd, const char *name, const Ctx *ctx, GError **error);
+/* The image of `FROM scratch`. */
+OciImage *oci_image_empty(void);
+void oci_image_free(OciImage *image);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(OciImage, oci_image_free)
+
+const OciConfig *oci_image_config(const OciImage *image);
+
+/* Writes the filesystem into `disk_fd`, an empty file that is left sparse, and little larger than its
+ * contents need: the guest grows it to the sandbox's disk. Fails with TOO_LARGE if that would be over
+ * `max_bytes`, and with INVALID for a layer that is damaged or tries to leave the root. */
+bool oci_image_write(OciImage *image, const Ctx *ctx, int disk_fd, uint64_t max_bytes,
+                     const Progress *progress, GError **error);
+
+/* The confined process: `berth unpack`, which oci_image_write() starts. */
+int oci_unpack_main(int argc, char **argv);
