@@ -7,6 +7,11 @@ gateway_deps = [
 # Where a connection may go.
 gateway_sources = files(
   'decision.c',
+  'messages.c',
+  'name.c',
+  'policy.c',
+  'policy_codec.c',
+  'rule.c',
 )
 
 # What its requests may say.

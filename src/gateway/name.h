@@ -31,10 +31,15 @@ typedef struct {
     char text[52];
 } IpText;
 
-/* Both fail with INVALID. A range is a CIDR, or one address. */
+/* Both fail with INVALID. A range is one address, or a CIDR with no bits set after its prefix. */
 bool ip_address_parse(const char *text, size_t size, IpAddress *address, GError **error);
 bool ip_range_parse(const char *text, size_t size, IpRange *range, GError **error);
+/* No IPv6 range holds an IPv4 address, not even ::/0. */
 bool ip_range_contains(const IpRange *range, const IpAddress *address);
+/* `value` is in host order. */
+IpAddress ip_address_from_v4(uint32_t value);
+/* Whether it is IPv4. `value` may be NULL. */
+bool ip_address_to_v4(const IpAddress *address, uint32_t *value);
 IpText ip_address_format(const IpAddress *address);
 /* With no prefix if it is one address. */
 IpText ip_range_format(const IpRange *range);

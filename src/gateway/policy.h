@@ -43,6 +43,11 @@ typedef struct {
  * perhaps ":443" or ":80,8080". Leaves `allow` false. Fails with INVALID. */
 bool rule_parse(const char *text, Rule *rule, GError **error);
 char *rule_format(const Rule *rule);
+/* Any number of them, between commas or spaces, as an array of Rule. */
+GArray *rule_parse_list(const char *text, GError **error);
+/* Whether it covers a connection to `port` of this name or of this address. Either may be NULL. 0.0.0.0/0 as
+ * a rule that denies covers every name too, so that none is resolved in vain. */
+bool rule_matches(const Rule *rule, const char *name, const IpAddress *address, uint16_t port);
 
 typedef struct {
     Pattern host; /* a name or a wildcard */
@@ -70,10 +75,18 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Policy, policy_unref)
 /* A zeroed one, for the caller to fill in. */
 Credential *policy_add_credential(Policy *policy);
 
+/* The rule that decides, or NULL for the default. Ask with the name alone before it is resolved, and then
+ * with each of its addresses too. */
+const Rule *policy_match(const Policy *policy, const char *name, const IpAddress *address, uint16_t port);
+/* Whether TLS to this name is intercepted, once it is allowed. */
+bool policy_intercepts(const Policy *policy, const char *name, uint16_t port);
+
 /* For the catalog and the keeper protocol. Decoding fails with CORRUPT, or UNSUPPORTED for a newer version.
- */
+ * It fails too for a policy that is over a limit above, which encoding does not check. */
 GBytes *policy_encode(const Policy *policy);
 Policy *policy_decode(const void *data, size_t size, GError **error);
 
 /* Whether a name or wildcard pattern covers the name. */
 bool pattern_matches_name(const Pattern *pattern, const char *name);
+/* Whether it is a wildcard over a zone in which anybody can get a name, as far as Berth knows. */
+bool pattern_is_open_to_anyone(const Pattern *pattern);
