@@ -89,10 +89,17 @@ GBytes *crypto_seal(const Key *key, const char *purpose, const void *data, size_
     return g_bytes_new_take(nonce, total);
 }
 
-static void wipe_and_free(void *data)
+void wipe_and_free(void *data)
 {
-    OPENSSL_cleanse(data, malloc_usable_size(data));
+    if (data)
+        OPENSSL_cleanse(data, malloc_usable_size(data));
     g_free(data);
+}
+
+GBytes *wiped_bytes_new(const void *data, size_t size)
+{
+    void *copy = g_memdup2(data, size);
+    return g_bytes_new_with_free_func(copy, size, wipe_and_free, copy);
 }
 
 GBytes *crypto_open(const Key *key, const char *purpose, GBytes *sealed, GError **error)

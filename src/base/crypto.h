@@ -21,6 +21,17 @@ typedef struct {
 void key_wipe(Key *key);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Key, key_wipe)
 
+/* For memory from g_malloc() that has held a secret. Takes NULL. */
+void wipe_and_free(void *data);
+/* `auto_wiped char *text = g_strdup(secret);` */
+#define auto_wiped __attribute__((cleanup(wipe_and_free_at)))
+static inline void wipe_and_free_at(void *pointer)
+{
+    wipe_and_free(*(void **)pointer);
+}
+/* A copy that is wiped when freed. */
+GBytes *wiped_bytes_new(const void *data, size_t size);
+
 /* From the kernel's generator. */
 void crypto_random(void *out, size_t size);
 Digest crypto_sha256(const void *data, size_t size);

@@ -16,6 +16,11 @@ gateway_sources = files(
 
 # What its requests may say.
 gateway_sources += files(
+  'certificates.c',
+  'credential.c',
+  'request_path.c',
+  'signer.c',
+  'trust.c',
 )
 
 gateway_dep = declare_dependency(

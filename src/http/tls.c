@@ -36,7 +36,7 @@ static int give_no_passphrase(char *buffer, int capacity, int writing, void *dat
 
 TlsConfig *tls_config_new_server(const char *cert_path, const char *key_path, GError **error)
 {
-    g_autoptr(TlsConfig) config = config_new(TLS_server_method(), error);
+    g_autoptr(TlsConfig) config = tls_config_new_bare_server(error);
     if (!config)
         return NULL;
 
@@ -52,13 +52,25 @@ TlsConfig *tls_config_new_server(const char *cert_path, const char *key_path, GE
     return g_steal_pointer(&config);
 }
 
+TlsConfig *tls_config_new_bare_server(GError **error)
+{
+    return config_new(TLS_server_method(), error);
+}
+
+TlsConfig *tls_config_new_bare_client(GError **error)
+{
+    TlsConfig *config = config_new(TLS_client_method(), error);
+    if (config)
+        SSL_CTX_set_verify(config, SSL_VERIFY_PEER, NULL);
+    return config;
+}
+
 TlsConfig *tls_config_new_client(GError **error)
 {
-    g_autoptr(TlsConfig) config = config_new(TLS_client_method(), error);
+    g_autoptr(TlsConfig) config = tls_config_new_bare_client(error);
     if (!config)
         return NULL;
 
-    SSL_CTX_set_verify(config, SSL_VERIFY_PEER, NULL);
     if (!SSL_CTX_set_default_verify_paths(config))
         return fail_null(error, BERTH_ERROR_INTERNAL, "cannot load the trusted certificates: %s",
                          tls_take_reason());

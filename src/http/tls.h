@@ -10,6 +10,9 @@ typedef struct ssl_ctx_st TlsConfig;
 TlsConfig *tls_config_new_server(const char *cert_path, const char *key_path, GError **error);
 /* Trusts the host's authorities, or those in SSL_CERT_FILE and SSL_CERT_DIR. */
 TlsConfig *tls_config_new_client(GError **error);
+/* These two read no file. The server has no certificate yet, and the client trusts nobody. */
+TlsConfig *tls_config_new_bare_server(GError **error);
+TlsConfig *tls_config_new_bare_client(GError **error);
 void tls_config_free(TlsConfig *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TlsConfig, tls_config_free)
 
