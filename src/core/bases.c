@@ -35,35 +35,20 @@ typedef struct {
     Resources resources;
 } Resize;
 
-static Base *open_default_on(Core *core, Template *template, const VmmHost *host, const Progress *progress,
-                             GError **error)
+typedef struct {
+    Core *core;
+    Template *template;
+    const Progress *progress;
+} Trial;
+
+static void *open_default_on(const VmmHost *host, void *data, GError **error)
 {
+    const Trial *trial = data;
     TemplateChoice choice;
     template_choose(NULL, &choice, NULL);
-    return base_open(core, template, host, choice.defaults, NULL, progress, error);
-}
-
-/* KVM is blamed only for a guest that hung or ended, and only if the same one works without it. */
-static Base *open_default_on_trial(Core *core, Template *template, const VmmHost *found,
-                                   const Progress *progress, GError **error)
-{
-    g_autoptr(GError) failure = NULL;
-    Base *base = open_default_on(core, template, found, progress, &failure);
-    if (!base && !error_is(failure, BERTH_ERROR_TIMEOUT) && !error_is(failure, BERTH_ERROR_INTERNAL) &&
-        !error_is(failure, BERTH_ERROR_NOT_RUNNING)) {
-        fail_with(error, failure);
-    } else if (!base) {
-        g_autoptr(VmmHost) emulated = vmm_host_copy(found);
-        emulated->accelerated = emulated->unproven = false;
-        g_free(emulated->mode_note);
-        emulated->mode_note =
-            g_strdup_printf("a guest did not boot on this host's KVM (%s)", failure->message);
-        base = open_default_on(core, template, emulated, progress, error);
-    }
-    if (base) {
+    Base *base = base_open(trial->core, trial->template, host, choice.defaults, NULL, trial->progress, error);
+    if (base)
         base->host->unproven = false;
-        host_remember_kvm(core->config, found, base->host->accelerated);
-    }
     return base;
 }
 
@@ -82,10 +67,8 @@ static void *prepare_default(Core *core, void *input, const Progress *progress, 
 {
     const VmmHost *host = input;
     g_autoptr(Template) template = template_open_default(core->config, &core->ctx, progress, error);
-    Base *base = NULL;
-    if (template)
-        base =
-            (host->unproven ? open_default_on_trial : open_default_on)(core, template, host, progress, error);
+    Trial trial = { core, template, progress };
+    Base *base = template ? host_try_modes(core->config, host, open_default_on, &trial, error) : NULL;
     if (base) {
         announce(base->host);
         pools_pin(core->pools, base);
@@ -246,7 +229,7 @@ bool bases_check_root(Bases *bases, const Ctx *ctx, const Uuid *org, GBytes *roo
     Ctx at_once = ctx_with_timeout(ctx, 0);
     g_autoptr(VmmHost) host = bases_host(bases, &at_once, NULL);
     g_autoptr(Manifest) manifest = root_load(bases->core, ctx, org, root, error);
-    return manifest && (!host || start_check(manifest, host, error));
+    return manifest && (!host || start_check(manifest, vmm_host_for(host, manifest->fingerprint), error));
 }
 
 static void add_key(Job *job, GArray *keys)

@@ -33,6 +33,7 @@ typedef struct {
 
 static const char *const log_levels[] = { "debug", "info", "warning", "error", NULL };
 static const char *const accel_choices[] = { "auto", "kvm", "emulated", NULL };
+static const char *const requirements[] = { "any", "kvm", "firecracker", NULL };
 
 #define FIELD(field) #field, offsetof(Config, field)
 #define FIELD_MS(field) #field, offsetof(Config, field##_ms), KIND_DURATION
@@ -49,8 +50,10 @@ static const Setting settings[] = {
     { FIELD(cache.dir), KIND_PATH },
     { FIELD(image.mirror), KIND_TEXT },
     { FIELD(image.suite), KIND_TEXT },
+    { FIELD(vmm.firecracker), KIND_PROGRAM },
     { FIELD(vmm.qemu), KIND_PROGRAM },
     { FIELD(vmm.accel), KIND_CHOICE, "auto", .choices = accel_choices },
+    { FIELD(vmm.require), KIND_CHOICE, "any", .choices = requirements },
     { FIELD(egress.resolver), KIND_TEXT },
     { FIELD(egress.ca_file), KIND_PATH },
     { FIELD(egress.allow_private), KIND_TEXT },

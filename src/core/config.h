@@ -5,14 +5,9 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "core/retention.h"
+#include "vmm/host.h"
 
 #include <stdint.h>
-
-typedef enum {
-    ACCEL_AUTO,
-    ACCEL_KVM,
-    ACCEL_EMULATED,
-} AccelChoice;
 
 /* An optional string is NULL when unset. Paths are absolute. */
 typedef struct {
@@ -32,8 +27,9 @@ typedef struct {
         char *mirror, *suite;
     } image;
     struct {
-        char *qemu;
+        char *firecracker, *qemu;
         AccelChoice accel;
+        VmmRequirement require;
     } vmm;
     struct {
         char *resolver, *ca_file, *allow_private, *deny, *proxy;

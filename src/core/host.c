@@ -1,12 +1,10 @@
 #include "core/host.h"
 
-#include "base/cleanup.h"
 #include "base/crypto.h"
 #include "base/fs.h"
 #include "base/io.h"
 #include "vmm/cpu.h"
 
-#include <fcntl.h>
 #include <string.h>
 #include <sys/utsname.h>
 
@@ -19,7 +17,7 @@ static char *read_text(const char *path)
     return bytes ? g_bytes_unref_to_data(bytes, &size) : NULL;
 }
 
-static char *kvm_verdict_path(const Config *config, const VmmHost *host)
+static char *verdict_path(const Config *config, const VmmHost *host)
 {
     struct utsname system;
     uname(&system);
@@ -30,57 +28,72 @@ static char *kvm_verdict_path(const Config *config, const VmmHost *host)
     return g_strdup_printf("%s/kvm-%.16s", config->cache.dir, digest_format(&digest).text);
 }
 
-void host_remember_kvm(const Config *config, const VmmHost *host, bool works)
+static void remember(const Config *config, const VmmHost *host, bool works)
 {
-    g_autofree char *path = kvm_verdict_path(config, host);
+    g_autofree char *path = verdict_path(config, host);
     const char *verdict = works ? "works\n" : "fails\n";
     g_autoptr(GError) error = NULL;
     if (!fs_write(path, verdict, strlen(verdict), 0600, &error))
-        log_warning("KVM will be tried again at the next start: %s", error->message);
+        log_warning("%s will be tried again at the next start: %s", host->name, error->message);
 }
 
-/* Why KVM is out of the question, or NULL. */
-static char *kvm_obstacle(void)
+/* Frees the best of the modes, and gives the next. */
+static VmmHost *step_down(VmmHost *failed, const char *detail)
 {
-    if (!cpu_has_virtualization())
-        return g_strdup(
-            "the CPU offers neither VT-x nor AMD-V; turn on virtualization in the firmware, or nested "
-            "virtualization in the cloud");
-    auto_fd int fd = open("/dev/kvm", O_RDWR | O_CLOEXEC);
-    if (fd >= 0)
-        return NULL;
-    return g_strdup_printf("cannot open /dev/kvm: %s; %s", g_strerror(errno),
-                           errno == EACCES ? "join the group `kvm` and log in again"
-                                           : "load the module kvm_intel or kvm_amd");
+    VmmHost *next = g_steal_pointer(&failed->weaker);
+    g_free(next->mode_note);
+    next->mode_note =
+        g_strdup_printf("a guest did not boot on %s with this host's KVM (%s)", failed->name, detail);
+    vmm_host_free(failed);
+    return next;
 }
 
 VmmHost *host_choose_vmm(const Config *config, const Ctx *ctx, GError **error)
 {
-    g_autoptr(VmmHost) host = vmm_host_find(config->vmm.qemu, ctx, error);
-    if (!host)
-        return NULL;
-    AccelChoice choice = config->vmm.accel;
-    host->mode_note = choice == ACCEL_EMULATED ? g_strdup("[vmm] accel asks for emulation") : kvm_obstacle();
-    if (host->mode_note && choice == ACCEL_KVM)
-        return fail_null(error, BERTH_ERROR_PRECONDITION, "[vmm] accel asks for KVM, but %s",
-                         host->mode_note);
-    if (host->mode_note)
-        return g_steal_pointer(&host);
+    VmmSettings settings = { config->vmm.firecracker, config->vmm.qemu, config->vmm.accel,
+                             config->vmm.require };
+    VmmHost *host = vmm_host_find(&settings, ctx, error);
+    /* The last mode has no trial, as there is none to fall back on. */
+    while (host && host->weaker) {
+        g_autofree char *path = verdict_path(config, host);
+        g_autofree char *verdict = read_text(path);
+        host->unproven = !verdict;
+        if (g_strcmp0(verdict, "fails\n") != 0)
+            break;
+        g_autofree char *detail = g_strdup_printf("delete %s to try again", path);
+        host = step_down(host, detail);
+    }
+    return host;
+}
 
-    g_autofree char *path = kvm_verdict_path(config, host);
-    g_autofree char *verdict = choice == ACCEL_AUTO ? read_text(path) : NULL;
-    host->accelerated = g_strcmp0(verdict, "fails\n") != 0;
-    host->unproven = choice == ACCEL_AUTO && !verdict;
-    if (!host->accelerated)
-        host->mode_note =
-            g_strdup_printf("a guest did not boot on this host's KVM; delete %s to try again", path);
-    else if (choice == ACCEL_KVM)
-        host->mode_note = g_strdup("[vmm] accel asks for KVM");
-    else
-        host->mode_note =
-            g_strdup(verdict ? "a guest has run on this host's KVM"
-                             : "/dev/kvm opens; the first boot will show whether a guest runs on it");
-    return g_steal_pointer(&host);
+static bool may_be_the_modes_fault(const GError *failure)
+{
+    return error_is(failure, BERTH_ERROR_TIMEOUT) || error_is(failure, BERTH_ERROR_INTERNAL) ||
+           error_is(failure, BERTH_ERROR_NOT_RUNNING);
+}
+
+void *host_try_modes(const Config *config, const VmmHost *found, HostTrialFunc *trial, void *data,
+                     GError **error)
+{
+    g_autoptr(VmmHost) host = vmm_host_copy(found);
+    g_autoptr(GError) failure = NULL;
+    const VmmHost *tried = found;
+    void *result;
+    while (!(result = trial(host, data, &failure))) {
+        if (!host->unproven || !may_be_the_modes_fault(failure)) {
+            fail_with(error, failure);
+            return NULL;
+        }
+        host = step_down(host, failure->message);
+        host->unproven = host->weaker != NULL;
+        log_warning("%s", host->mode_note);
+        tried = tried->weaker;
+        g_clear_error(&failure);
+    }
+    for (const VmmHost *mode = found; found->unproven && mode->weaker && mode != tried->weaker;
+         mode = mode->weaker)
+        remember(config, mode, mode == tried);
+    return result;
 }
 
 /* The number after `label` in a file of the kernel's, or UINT64_MAX. */

@@ -163,12 +163,13 @@ static bool start_from_head(Operation *operation, const Ctx *ctx, bool memory, u
     SandboxRow *draft = operation->draft;
     int64_t began_us = clock_monotonic_us();
     g_autoptr(Manifest) manifest = root_load(core, ctx, &draft->org, draft->head, error);
-    g_autoptr(VmmHost) host = manifest ? bases_host(core->bases, ctx, error) : NULL;
-    if (!host)
+    g_autoptr(VmmHost) best = manifest ? bases_host(core->bases, ctx, error) : NULL;
+    if (!best)
         return false;
     /* The sizes differ in a sandbox that was to boot from a snapshot's disk, and failed before it did. */
     bool boots =
         !memory || !manifest_has_memory(manifest) || !resources_equal(manifest->resources, draft->resources);
+    const VmmHost *host = boots ? best : vmm_host_for(best, manifest->fingerprint);
     if (boots && !prepare_boot(operation, ctx, manifest, host, error))
         return false;
     draft->epoch++;

@@ -115,9 +115,8 @@ static bool send_memory(void *data, Channel *channel, const Ctx *ctx, GError **e
     start->channel = channel;
     Store *store = start->core->store;
     g_autoptr(GBytes) state = blob_get_bytes(store, ctx, &start->manifest->state, error);
-    return state &&
-           (start->merged || tree_read(store, ctx, &start->manifest->memory, send_pages, start, error)) &&
-           keeper_send_state(channel, ctx, state, error);
+    return state && keeper_send_state(channel, ctx, state, error) &&
+           (start->merged || tree_read(store, ctx, &start->manifest->memory, send_pages, start, error));
 }
 
 static bool plan_memory(Start *start, uint32_t copies, GError **error)

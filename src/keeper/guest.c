@@ -3,8 +3,7 @@
 #include "base/cleanup.h"
 #include "base/io.h"
 #include "base/spawn.h"
-#include "base/thread.h"
-#include "keeper/nbd.h"
+#include "keeper/disk.h"
 #include "keeper/stored_source.h"
 #include "wire/guest.h"
 
@@ -15,37 +14,6 @@
 #define VMM_REPLY_TIMEOUT_MS (60 * MS_PER_SECOND)
 #define VMM_EXIT_GRACE_MS 500
 #define SPILL_MAX_BYTES (64 * MIB)
-
-typedef struct {
-    Guest *guest;
-    BlockMap *map;
-    bool read_only;
-    int socket_fd;
-} DiskService;
-
-static void serve_disk(void *data)
-{
-    g_autofree DiskService *service = data;
-    g_autoptr(GError) error = NULL;
-    if (!nbd_serve(ctx_background(), service->socket_fd, service->map, service->read_only, &error) &&
-        !error_is(error, BERTH_ERROR_CLOSED)) {
-        fail_prefix(&error, "the disk failed");
-        latch_fire(service->guest->broken, error);
-    }
-}
-
-/* Gives the VMM's end of the socket on which the disk is served, or -1. */
-static int start_disk(Guest *guest, BlockMap *map, bool read_only, GError **error)
-{
-    g_autofree DiskService *service = g_new(DiskService, 1);
-    *service = (DiskService){ guest, map, read_only, -1 };
-    auto_fd int theirs = -1;
-    if (!io_socket_pair(&service->socket_fd, &theirs, error) ||
-        !thread_start(NULL, "disk", serve_disk, service, error))
-        return -1;
-    service = NULL;
-    return g_steal_fd(&theirs);
-}
 
 static BlockMap *open_disk(Guest *guest, const KeeperLaunch *launch, uint8_t index, int scratch_fd,
                            GError **error)
@@ -58,15 +26,16 @@ static BlockMap *open_disk(Guest *guest, const KeeperLaunch *launch, uint8_t ind
     return block_map_new(stored_source_new(guest->feed, index, disk, file), scratch_fd);
 }
 
-static bool start_disks(Guest *guest, const KeeperLaunch *launch, VmmSpec *spec, GError **error)
+static bool open_disks(Guest *guest, const KeeperLaunch *launch, VmmSpec *spec, GError **error)
 {
     guest->root_disk = open_disk(guest, launch, KEEPER_ROOT_DISK, KEEPER_FD_SCRATCH, error);
     BlockMap *system_disk = guest->root_disk ? open_disk(guest, launch, KEEPER_SYSTEM_DISK, -1, error) : NULL;
     if (!system_disk)
         return false;
     block_map_outlast_full_disk(guest->root_disk, SPILL_MAX_BYTES);
-    return (spec->root_disk_fd = start_disk(guest, guest->root_disk, false, error)) >= 0 &&
-           (spec->system_disk_fd = start_disk(guest, system_disk, true, error)) >= 0;
+    spec->root_disk = disk_of_block_map(guest->root_disk, false, guest->broken);
+    spec->system_disk = disk_of_block_map(system_disk, true, guest->broken);
+    return true;
 }
 
 static bool start_vmm(Guest *guest, const KeeperLaunch *launch, const Ctx *ctx, GError **error)
@@ -78,15 +47,14 @@ static bool start_vmm(Guest *guest, const KeeperLaunch *launch, const Ctx *ctx, 
         .memory_fd = launch->restore ? KEEPER_FD_MEMORY : -1,
     };
     guest->network = network_new(launch->generation, &spec.net_tap_fd, &spec.control_tap_fd, error);
-    if (!guest->network || !start_disks(guest, launch, &spec, error) ||
+    if (!guest->network || !open_disks(guest, launch, &spec, error) ||
         !console_init(&guest->console, &spec.console_fd, error) ||
         !console_init(&guest->vmm_log, &spec.log_fd, error) || !vmm_confine(&launch->shape, error))
         return false;
 
     guest->vmm = vmm_start(&spec, ctx, error);
-    int handed_on[] = { spec.kernel_fd,      spec.initramfs_fd,   spec.memory_fd,
-                        spec.root_disk_fd,   spec.system_disk_fd, spec.net_tap_fd,
-                        spec.control_tap_fd, spec.console_fd,     spec.log_fd };
+    int handed_on[] = { spec.kernel_fd,      spec.initramfs_fd, spec.memory_fd, spec.net_tap_fd,
+                        spec.control_tap_fd, spec.console_fd,   spec.log_fd };
     for (size_t i = 0; i < G_N_ELEMENTS(handed_on); i++)
         fd_close(&handed_on[i]);
     return guest->vmm != NULL;
@@ -110,19 +78,34 @@ static bool write_in(Guest *guest, const Ctx *ctx, const Frame *frame, GError **
     return true;
 }
 
-/* Receives the rest of the launch. The pages go in before the devices, which read their rings as they load.
- */
-static bool restore(Guest *guest, Channel *owner, const Ctx *ctx, GError **error)
+typedef struct {
+    Guest *guest;
+    Channel *owner;
+    Frame frame; /* the next to deal with */
+} Restore;
+
+static bool receive_pages(void *data, const Ctx *ctx, GError **error)
+{
+    Restore *restore = data;
+    while (restore->frame.type != KEEPER_OK)
+        if (!write_in(restore->guest, ctx, &restore->frame, error) ||
+            !keeper_receive(restore->owner, ctx, &restore->frame, error))
+            return false;
+    channel_trim(restore->owner);
+    return true;
+}
+
+/* Receives the rest of the launch. */
+static bool restore_guest(Guest *guest, Channel *owner, const Ctx *ctx, GError **error)
 {
     g_autoptr(GByteArray) state = g_byte_array_new();
-    for (Frame frame; keeper_receive(owner, ctx, &frame, error);) {
-        if (frame.type == KEEPER_OK) {
+    Restore restore = { guest, owner };
+    while (keeper_receive(owner, ctx, &restore.frame, error)) {
+        if (restore.frame.type != KEEPER_STATE) {
             g_autoptr(GBytes) whole = g_byte_array_free_to_bytes(g_steal_pointer(&state));
-            channel_trim(owner);
-            return g_bytes_get_size(whole) == 0 || vmm_load_state(guest->vmm, ctx, whole, error);
+            return vmm_restore(guest->vmm, ctx, whole, receive_pages, &restore, error);
         }
-        if (!(frame.type == KEEPER_STATE ? keeper_add_state(state, &frame, error)
-                                         : write_in(guest, ctx, &frame, error)))
+        if (!keeper_add_state(state, &restore.frame, error))
             break;
     }
     return false;
@@ -190,7 +173,9 @@ bool guest_launch(Guest *guest, const KeeperLaunch *launch, Channel *owner, cons
         return fail_errno(error, "timerfd_create");
     guest->feed = feed_new(channel_new(KEEPER_FD_FEED), guest->broken);
 
-    bool launched = start_vmm(guest, launch, ctx, error) && restore(guest, owner, ctx, error) &&
+    bool launched = start_vmm(guest, launch, ctx, error) &&
+                    (launch->restore ? restore_guest(guest, owner, ctx, error)
+                                     : keeper_expect(owner, ctx, KEEPER_OK, NULL, NULL, error)) &&
                     guest_set_running(guest, ctx, true, error) &&
                     (launch->restore || wait_for_agent(guest, ctx, error));
     malloc_trim(0);

@@ -2,7 +2,7 @@ keeper_disk_sources = files(
   'block_layer.c',
   'block_map.c',
   'block_source.c',
-  'nbd.c',
+  'disk.c',
   'scratch.c',
 )
 keeper_disk_dep = declare_dependency(

@@ -2,7 +2,7 @@
  *
  * The server starts a keeper with the descriptors below, and on the first of them sends
  *
- *   LAUNCH MEMORY* STATE* OK -> OK
+ *   LAUNCH STATE* MEMORY* OK -> OK
  *
  * From then on that connection is a WATCH. If it closes before a CLAIM the keeper ends, so machines that
  * belong to nobody never outlive their server. Every other request has a connection of its own:

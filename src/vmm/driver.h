@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/spawn.h"
-#include "vmm/vmm.h"
+#include "vmm/memory.h"
 
 typedef struct VmmDriver VmmDriver;
 
@@ -10,8 +10,7 @@ typedef struct VmmDriver VmmDriver;
 struct Vmm {
     const VmmDriver *driver;
     Child process;
-    uint64_t memory_bytes;
-    uint64_t memory_address; /* 0 until it is needed */
+    GuestMemory memory; /* has no parts until the driver adds them */
 };
 
 struct VmmDriver {
@@ -20,18 +19,19 @@ struct VmmDriver {
     /* Directories under the program's prefix that it reads, beyond its libraries. Ends with NULL. */
     const char *const *data_dirs;
 
+    /* Sets the program and the version. `path` is NULL to search. Fails with PRECONDITION. */
     bool (*find)(VmmHost *host, const char *path, const Ctx *ctx, GError **error);
     bool (*start)(Vmm *vmm, const VmmSpec *spec, const Ctx *ctx, GError **error);
     /* Also called after a start that failed. */
     void (*clear)(Vmm *vmm);
-    bool (*load_state)(Vmm *vmm, const Ctx *ctx, GBytes *state, GError **error);
+    bool (*restore)(Vmm *vmm, const Ctx *ctx, GBytes *state, VmmFillFunc *fill, void *data, GError **error);
     GBytes *(*save_state)(Vmm *vmm, const Ctx *ctx, GError **error);
     bool (*set_running)(Vmm *vmm, const Ctx *ctx, bool running, GError **error);
-    /* Where the memory image lies in the VMM's address space. */
-    bool (*memory_address)(Vmm *vmm, const Ctx *ctx, uint64_t *address, GError **error);
+    /* Adds the memory's parts. NULL in a driver that learns them as the guest starts. */
+    bool (*find_memory)(Vmm *vmm, const Ctx *ctx, GError **error);
 };
 
 extern const VmmDriver qemu_driver;
 
-/* The guest kernel's command line. */
-char *vmm_kernel_arguments(const VmmShape *shape);
+/* The guest kernel's command line. `reboot` is the kernel's word for the way to reset that ends this VMM. */
+char *vmm_kernel_arguments(const VmmShape *shape, const char *reboot);

@@ -19,15 +19,53 @@ static bool is_dirty(uint64_t entry)
     return (entry & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED)) && !(entry & PAGEMAP_FILE);
 }
 
+static uint64_t known_bytes(const GuestMemory *memory)
+{
+    return memory->part_count ? memory->parts[memory->part_count - 1].end : 0;
+}
+
+bool guest_memory_add_part(GuestMemory *memory, uint64_t address, uint64_t size, GError **error)
+{
+    uint64_t start = known_bytes(memory);
+    if (memory->part_count == GUEST_MEMORY_PARTS_MAX || !address || (address | size) % VMM_PAGE_BYTES != 0 ||
+        size > memory->size_bytes - start)
+        return fail(error, BERTH_ERROR_PROTOCOL, "the VMM's memory does not have the guest's shape");
+    size_t i = memory->part_count++;
+    memory->parts[i].address = address;
+    memory->parts[i].start = start;
+    memory->parts[i].end = start + size;
+    return true;
+}
+
+bool guest_memory_is_whole(const GuestMemory *memory)
+{
+    return known_bytes(memory) == memory->size_bytes;
+}
+
+/* The address of an offset within the image. Shortens `size` to what follows it in the same part. */
+static uint64_t locate(const GuestMemory *memory, uint64_t offset, size_t *size)
+{
+    size_t i = 0;
+    while (offset >= memory->parts[i].end)
+        i++;
+    *size = MIN(*size, memory->parts[i].end - offset);
+    return memory->parts[i].address + offset - memory->parts[i].start;
+}
+
 static bool move(const GuestMemory *memory, bool writing, uint64_t offset, void *buffer, size_t size,
                  GError **error)
 {
     if (offset > memory->size_bytes || size > memory->size_bytes - offset)
         return fail(error, BERTH_ERROR_INVALID, "a page lies beyond the guest's memory");
-    struct iovec local = { buffer, size };
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process
-    struct iovec remote = { (void *)(uintptr_t)(memory->address + offset), size };
-    ssize_t moved = (writing ? process_vm_writev : process_vm_readv)(memory->pid, &local, 1, &remote, 1, 0);
+    struct iovec local = { buffer, size }, remote[GUEST_MEMORY_PARTS_MAX];
+    size_t count = 0;
+    for (size_t done = 0; done < size; done += remote[count++].iov_len) {
+        remote[count].iov_len = size - done;
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process
+        remote[count].iov_base = (void *)(uintptr_t)locate(memory, offset + done, &remote[count].iov_len);
+    }
+    ssize_t moved =
+        (writing ? process_vm_writev : process_vm_readv)(memory->pid, &local, 1, remote, count, 0);
     if (moved >= 0 && (size_t)moved == size)
         return true;
     if (moved >= 0)
@@ -52,9 +90,10 @@ static bool each_dirty_run(const GuestMemory *memory, RunFunc *func, void *data,
 
     g_autofree uint64_t *entries = g_new(uint64_t, WINDOW_PAGES);
     uint64_t total = memory->size_bytes / VMM_PAGE_BYTES;
-    for (uint64_t first = 0; first < total; first += WINDOW_PAGES) {
-        size_t count = MIN(WINDOW_PAGES, total - first);
-        uint64_t position = (memory->address / VMM_PAGE_BYTES + first) * sizeof *entries;
+    for (size_t first = 0, count; first < total; first += count) {
+        size_t size = WINDOW_PAGES * VMM_PAGE_BYTES;
+        uint64_t position = locate(memory, first * VMM_PAGE_BYTES, &size) / VMM_PAGE_BYTES * sizeof *entries;
+        count = size / VMM_PAGE_BYTES;
         if (!io_pread_exact(pagemap, entries, count * sizeof *entries, position, error))
             return fail_prefix(error, "%s", path);
 

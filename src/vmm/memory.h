@@ -5,11 +5,22 @@
 
 #include <sys/types.h>
 
+/* A VMM may map the image in a part for each side of the holes in the guest's physical addresses. */
+#define GUEST_MEMORY_PARTS_MAX 4
+
 typedef struct {
     pid_t pid;
-    uint64_t address;
     uint64_t size_bytes;
+    size_t part_count;
+    struct {
+        uint64_t address, start, end; /* in the VMM; in the image */
+    } parts[GUEST_MEMORY_PARTS_MAX];
 } GuestMemory;
+
+/* Says where the next part of the image lies. The numbers are the VMM's, and are checked. */
+bool guest_memory_add_part(GuestMemory *memory, uint64_t address, uint64_t size, GError **error);
+/* The calls below need this. */
+bool guest_memory_is_whole(const GuestMemory *memory);
 
 bool guest_memory_read_dirty(const GuestMemory *memory, VmmPagesFunc *func, void *data, GError **error);
 bool guest_memory_count_dirty(const GuestMemory *memory, uint64_t *count, GError **error);

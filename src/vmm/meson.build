@@ -1,4 +1,16 @@
+vmm_sources = files(
+  'console.c',
+  'cpu.c',
+  'disk_server.c',
+  'host.c',
+  'jail.c',
+  'memory.c',
+  'nbd.c',
+  'qemu.c',
+  'qmp.c',
+  'vmm.c',
+)
+vmm_deps = [wire_dep]
 vmm_dep = declare_dependency(
-  link_with: static_library('vmm', 'console.c', 'cpu.c', 'jail.c', 'memory.c', 'qemu.c', 'qmp.c', 'vmm.c',
-    dependencies: wire_dep),
-  dependencies: wire_dep)
+  link_with: static_library('vmm', vmm_sources, dependencies: vmm_deps),
+  dependencies: vmm_deps)

@@ -8,6 +8,7 @@
 #include "base/io.h"
 #include "vmm/driver.h"
 #include "vmm/jail.h"
+#include "vmm/nbd.h"
 #include "vmm/qmp.h"
 #include "wire/guest.h"
 
@@ -99,7 +100,7 @@ static void add_machine(GStrvBuilder *argv, const VmmSpec *spec)
         add(argv, "-incoming", "defer");
         return;
     }
-    g_autofree char *arguments = vmm_kernel_arguments(shape);
+    g_autofree char *arguments = vmm_kernel_arguments(shape, "triple");
     add(argv, "-object", "memory-backend-ram,id=ram,size=%uM", shape->memory_mib);
     add(argv, "-kernel", "/proc/self/fd/%d", FD_KERNEL);
     add(argv, "-initrd", "/proc/self/fd/%d", FD_INITRAMFS);
@@ -148,14 +149,19 @@ static bool spawn(Qemu *qemu, const VmmSpec *spec, GError **error)
         (qemu->state_out_fd = fs_memory_file("device-state", 0, error)) < 0)
         return false;
 
+    auto_fd int root_disk_fd = nbd_start(&spec->root_disk, error);
+    auto_fd int system_disk_fd = root_disk_fd < 0 ? -1 : nbd_start(&spec->system_disk, error);
+    if (system_disk_fd < 0)
+        return false;
+
     const int fds[FD_COUNT] = {
         [0] = -1,
         [FD_STDOUT] = spec->log_fd,
         [FD_STDERR] = spec->log_fd,
         [FD_MONITOR] = their_monitor_fd,
         [FD_CONSOLE] = spec->console_fd,
-        [FD_ROOT_DISK] = spec->root_disk_fd,
-        [FD_SYSTEM_DISK] = spec->system_disk_fd,
+        [FD_ROOT_DISK] = root_disk_fd,
+        [FD_SYSTEM_DISK] = system_disk_fd,
         [FD_NET_TAP] = spec->net_tap_fd,
         [FD_CONTROL_TAP] = spec->control_tap_fd,
         [FD_STATE_IN] = their_state_fd,
@@ -183,9 +189,12 @@ static void qemu_clear(Vmm *vmm)
     fd_close(&qemu->state_out_fd);
 }
 
-static bool qemu_load_state(Vmm *vmm, const Ctx *ctx, GBytes *state, GError **error)
+static bool qemu_restore(Vmm *vmm, const Ctx *ctx, GBytes *state, VmmFillFunc *fill, void *data,
+                         GError **error)
 {
     Qemu *qemu = (Qemu *)vmm;
+    if (!fill(data, ctx, error))
+        return false;
     json_t *events = json_pack("{s:[{s:s, s:b}]}", "capabilities", "capability", "events", "state", true);
     if (!qmp_call(qemu->qmp, ctx, "migrate-set-capabilities", events, NULL, error))
         return false;
@@ -214,7 +223,7 @@ static bool qemu_set_running(Vmm *vmm, const Ctx *ctx, bool running, GError **er
     return qmp_call(((Qemu *)vmm)->qmp, ctx, running ? "cont" : "stop", NULL, NULL, error);
 }
 
-static bool qemu_memory_address(Vmm *vmm, const Ctx *ctx, uint64_t *address, GError **error)
+static bool qemu_find_memory(Vmm *vmm, const Ctx *ctx, GError **error)
 {
     /* The answer reads "Host virtual address for 0x0 (ram) is 0x7f...". */
     g_autoptr(json_t) answer = NULL;
@@ -223,10 +232,10 @@ static bool qemu_memory_address(Vmm *vmm, const Ctx *ctx, uint64_t *address, GEr
         return false;
     const char *lead = " is 0x";
     const char *at = json_is_string(answer) ? strstr(json_string_value(answer), lead) : NULL;
-    *address = at ? g_ascii_strtoull(at + strlen(lead), NULL, 16) : 0;
-    if (*address == 0 || *address % VMM_PAGE_BYTES != 0)
+    if (!at)
         return fail(error, BERTH_ERROR_PROTOCOL, "QEMU did not say where the guest's memory is");
-    return true;
+    uint64_t address = g_ascii_strtoull(at + strlen(lead), NULL, 16);
+    return guest_memory_add_part(&vmm->memory, address, vmm->memory.size_bytes, error);
 }
 
 const VmmDriver qemu_driver = {
@@ -236,8 +245,8 @@ const VmmDriver qemu_driver = {
     .find = qemu_find,
     .start = qemu_start,
     .clear = qemu_clear,
-    .load_state = qemu_load_state,
+    .restore = qemu_restore,
     .save_state = qemu_save_state,
     .set_running = qemu_set_running,
-    .memory_address = qemu_memory_address,
+    .find_memory = qemu_find_memory,
 };

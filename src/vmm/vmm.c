@@ -5,10 +5,8 @@
 #include "vmm/cpu.h"
 #include "vmm/driver.h"
 #include "vmm/jail.h"
-#include "vmm/memory.h"
 
 #include <signal.h>
-#include <string.h>
 
 static const VmmDriver *driver_named(const char *name, GError **error)
 {
@@ -17,43 +15,6 @@ static const VmmDriver *driver_named(const char *name, GError **error)
         if (g_str_equal(drivers[i]->name, name))
             return drivers[i];
     return fail_null(error, BERTH_ERROR_UNSUPPORTED, "this build has no driver for the VMM \"%s\"", name);
-}
-
-VmmHost *vmm_host_find(const char *qemu_path, const Ctx *ctx, GError **error)
-{
-    g_autoptr(VmmHost) host = g_new0(VmmHost, 1);
-    host->name = g_strdup(qemu_driver.name);
-    return qemu_driver.find(host, qemu_path, ctx, error) ? g_steal_pointer(&host) : NULL;
-}
-
-VmmHost *vmm_host_copy(const VmmHost *host)
-{
-    VmmHost *copy = g_memdup2(host, sizeof *host);
-    copy->name = g_strdup(host->name);
-    copy->program = g_strdup(host->program);
-    copy->version = g_strdup(host->version);
-    copy->mode_note = g_strdup(host->mode_note);
-    return copy;
-}
-
-void vmm_host_free(VmmHost *host)
-{
-    g_free(host->name);
-    g_free(host->program);
-    g_free(host->version);
-    g_free(host->mode_note);
-    g_free(host);
-}
-
-char *vmm_host_fingerprint(const VmmHost *host)
-{
-    /* An emulated guest reads the host's time-stamp counter, and learns its rate once, at boot. */
-    g_autofree char *cpu = host->accelerated ? cpu_model() : g_strdup_printf("%u MHz", cpu_tsc_nominal_mhz());
-    /* A patch release, such as a distribution's security update, loads what its series saved. */
-    const char *dot = strchr(host->version, '.');
-    int series_length = dot ? (int)(dot + 1 + strcspn(dot + 1, ".") - host->version) : INT_MAX;
-    return g_strdup_printf("%s %.*s, %s, %s", host->name, series_length, host->version,
-                           host->accelerated ? "KVM" : "emulated", cpu);
 }
 
 void vmm_shape_codec(Codec *codec, void *message)
@@ -66,13 +27,15 @@ void vmm_shape_codec(Codec *codec, void *message)
     codec_u32(codec, &shape->memory_mib);
 }
 
-char *vmm_kernel_arguments(const VmmShape *shape)
+char *vmm_kernel_arguments(const VmmShape *shape, const char *reboot)
 {
     /* A panic or a reboot resets the CPU, which ends the VMM. Huge pages would turn a small write into 2 MiB
      * of private host memory. The rest skips probes for hardware that is not there. */
-    GString *arguments =
-        g_string_new("console=ttyS0 quiet panic=-1 reboot=t transparent_hugepage=madvise pci=off "
-                     "i8042.noaux i8042.nokbd no_timer_check cryptomgr.notests nowatchdog");
+    GString *arguments = g_string_new(NULL);
+    g_string_printf(arguments,
+                    "console=ttyS0 quiet panic=-1 reboot=%s transparent_hugepage=madvise pci=off "
+                    "i8042.noaux i8042.nokbd no_timer_check cryptomgr.notests nowatchdog",
+                    reboot);
     /* Calibrating the counter can hang under emulation. Translated code is cached by virtual address, so
      * random addresses would have every new process translated afresh. Page-table isolation and its kin
      * guard against a real CPU's speculation, and flush the emulator's TLB at each system call. */
@@ -94,7 +57,8 @@ Vmm *vmm_start(const VmmSpec *spec, const Ctx *ctx, GError **error)
     if (!driver)
         return NULL;
     g_autoptr(Vmm) vmm = g_malloc0(driver->instance_bytes);
-    *vmm = (Vmm){ .driver = driver, .process = CHILD_INIT, .memory_bytes = spec->shape.memory_mib * MIB };
+    *vmm =
+        (Vmm){ .driver = driver, .process = CHILD_INIT, .memory.size_bytes = spec->shape.memory_mib * MIB };
     return driver->start(vmm, spec, ctx, error) ? g_steal_pointer(&vmm) : NULL;
 }
 
@@ -105,9 +69,9 @@ void vmm_free(Vmm *vmm)
     g_free(vmm);
 }
 
-bool vmm_load_state(Vmm *vmm, const Ctx *ctx, GBytes *state, GError **error)
+bool vmm_restore(Vmm *vmm, const Ctx *ctx, GBytes *state, VmmFillFunc *fill, void *data, GError **error)
 {
-    return vmm->driver->load_state(vmm, ctx, state, error);
+    return vmm->driver->restore(vmm, ctx, state, fill, data, error);
 }
 
 GBytes *vmm_save_state(Vmm *vmm, const Ctx *ctx, GError **error)
@@ -120,32 +84,30 @@ bool vmm_set_running(Vmm *vmm, const Ctx *ctx, bool running, GError **error)
     return vmm->driver->set_running(vmm, ctx, running, error);
 }
 
-static bool find_memory(Vmm *vmm, const Ctx *ctx, GuestMemory *memory, GError **error)
+static bool find_memory(Vmm *vmm, const Ctx *ctx, GError **error)
 {
-    *memory = (GuestMemory){ vmm->process.pid, vmm->memory_address, vmm->memory_bytes };
-    if (!memory->address && !vmm->driver->memory_address(vmm, ctx, &memory->address, error))
-        return false;
-    vmm->memory_address = memory->address;
-    return true;
+    vmm->memory.pid = vmm->process.pid;
+    if (guest_memory_is_whole(&vmm->memory))
+        return true;
+    return vmm->driver->find_memory
+               ? vmm->driver->find_memory(vmm, ctx, error)
+               : fail(error, BERTH_ERROR_PROTOCOL, "the VMM has not mapped the guest's memory");
 }
 
 bool vmm_read_dirty_pages(Vmm *vmm, const Ctx *ctx, VmmPagesFunc *func, void *data, GError **error)
 {
-    GuestMemory memory;
-    return find_memory(vmm, ctx, &memory, error) && guest_memory_read_dirty(&memory, func, data, error);
+    return find_memory(vmm, ctx, error) && guest_memory_read_dirty(&vmm->memory, func, data, error);
 }
 
 bool vmm_count_dirty_pages(Vmm *vmm, const Ctx *ctx, uint64_t *count, GError **error)
 {
-    GuestMemory memory;
-    return find_memory(vmm, ctx, &memory, error) && guest_memory_count_dirty(&memory, count, error);
+    return find_memory(vmm, ctx, error) && guest_memory_count_dirty(&vmm->memory, count, error);
 }
 
 bool vmm_write_pages(Vmm *vmm, const Ctx *ctx, uint64_t offset, const void *pages, size_t size,
                      GError **error)
 {
-    GuestMemory memory;
-    return find_memory(vmm, ctx, &memory, error) && guest_memory_write(&memory, offset, pages, size, error);
+    return find_memory(vmm, ctx, error) && guest_memory_write(&vmm->memory, offset, pages, size, error);
 }
 
 int vmm_open_usage(const Vmm *vmm, GError **error)

@@ -2,26 +2,9 @@
 #pragma once
 
 #include "base/ctx.h"
+#include "vmm/disk.h"
+#include "vmm/host.h"
 #include "wire/codec.h"
-
-typedef struct {
-    char *name;    /* "qemu" */
-    char *program; /* an absolute path */
-    char *version;
-    bool accelerated;
-    bool unproven;   /* KVM looks usable, but no guest has yet been seen to run on it here */
-    char *mode_note; /* why this mode was chosen, and how to get a better one */
-} VmmHost;
-
-/* Finds the program and asks for its version; the mode is left emulated. `qemu_path` is NULL to search.
- * Fails with PRECONDITION. */
-VmmHost *vmm_host_find(const char *qemu_path, const Ctx *ctx, GError **error);
-VmmHost *vmm_host_copy(const VmmHost *host);
-void vmm_host_free(VmmHost *host);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(VmmHost, vmm_host_free)
-
-/* All that saved memory depends on: the VMM and its version, the mode, and the CPU that guests see. */
-char *vmm_host_fingerprint(const VmmHost *host);
 
 /* The part of a machine's description that is not descriptors. */
 typedef struct {
@@ -36,8 +19,8 @@ CodecFunc vmm_shape_codec;
 typedef struct {
     VmmShape shape;
     int kernel_fd, initramfs_fd;
-    int memory_fd;                    /* -1 to boot. Sealed, and mapped privately */
-    int root_disk_fd, system_disk_fd; /* sockets on which NBD is served */
+    int memory_fd; /* -1 to boot. Sealed, and mapped privately */
+    VmmDisk root_disk, system_disk;
     int net_tap_fd, control_tap_fd;
     int console_fd; /* a socket for the guest's serial console */
     int log_fd;     /* for the VMM's own complaints */
@@ -55,8 +38,11 @@ Vmm *vmm_start(const VmmSpec *spec, const Ctx *ctx, GError **error);
 void vmm_free(Vmm *vmm);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Vmm, vmm_free)
 
-/* Once, for a guest that is restored, before it first runs. */
-bool vmm_load_state(Vmm *vmm, const Ctx *ctx, GBytes *state, GError **error);
+/* Calls vmm_write_pages() for all that differs from the memory image. */
+typedef bool VmmFillFunc(void *data, const Ctx *ctx, GError **error);
+/* Once, for a guest that is restored, before it first runs. `fill` is called when the memory is mapped, and
+ * before the devices, which read their rings as they load. */
+bool vmm_restore(Vmm *vmm, const Ctx *ctx, GBytes *state, VmmFillFunc *fill, void *data, GError **error);
 /* The state of the paused guest's CPUs and devices. */
 GBytes *vmm_save_state(Vmm *vmm, const Ctx *ctx, GError **error);
 /* Pausing waits for disk requests in flight, so the disks must still be served. */
@@ -74,7 +60,7 @@ bool vmm_read_dirty_pages(Vmm *vmm, const Ctx *ctx, VmmPagesFunc *func, void *da
 /* How many pages that would give. The guest may be running. */
 bool vmm_count_dirty_pages(Vmm *vmm, const Ctx *ctx, uint64_t *count, GError **error);
 
-/* Before vmm_load_state() only: once an emulated guest has run, this would leave stale translated code. */
+/* From a VmmFillFunc only: once an emulated guest has run, this would leave stale translated code. */
 bool vmm_write_pages(Vmm *vmm, const Ctx *ctx, uint64_t offset, const void *pages, size_t size,
                      GError **error);
 

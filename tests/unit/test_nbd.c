@@ -4,7 +4,8 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "keeper/nbd.h"
+#include "keeper/disk.h"
+#include "vmm/nbd.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -140,7 +141,8 @@ static void test_conversation(const void *data)
     shutdown(client, SHUT_WR);
 
     g_autoptr(GError) error = NULL;
-    bool ended_well = nbd_serve(ctx_background(), server, map, conversation->disk == DISK_READ_ONLY, &error);
+    VmmDisk disk = disk_of_block_map(map, conversation->disk == DISK_READ_ONLY, NULL);
+    bool ended_well = disk_serve(ctx_background(), server, &disk, nbd_protocol, &error);
     expect_hex(client, conversation->expected);
     g_assert_cmpint(ended_well, ==, !conversation->failure);
     if (conversation->failure) {
@@ -160,7 +162,8 @@ static void test_stalled_client_obeys_ctx(void)
 
     Ctx ctx = ctx_with_timeout(ctx_background(), 100);
     g_autoptr(GError) error = NULL;
-    g_assert_false(nbd_serve(&ctx, server, map, false, &error));
+    VmmDisk disk = disk_of_block_map(map, false, NULL);
+    g_assert_false(disk_serve(&ctx, server, &disk, nbd_protocol, &error));
     g_assert_error(error, BERTH_ERROR, BERTH_ERROR_TIMEOUT);
 }
 

@@ -1,12 +1,10 @@
-#include "keeper/nbd.h"
+#include "vmm/nbd.h"
 
+#include "base/cleanup.h"
 #include "base/io.h"
-#include "base/log.h"
-#include "keeper/scratch.h"
 #include "wire/codec.h"
 
 #include <endian.h>
-#include <sys/mman.h>
 
 #define MAGIC_GREETING UINT64_C(0x4e42444d41474943)
 #define MAGIC_OPTION UINT64_C(0x49484156454f5054)
@@ -21,8 +19,7 @@
 #define REQUEST_BYTES 28
 #define OPTION_MAX_BYTES 8192
 #define OPTIONS_MAX 32
-/* After this long with no request, the buffer's pages go back to the host. */
-#define IDLE_MS 1000
+#define PREFERRED_BYTES 4096
 
 enum {
     HANDSHAKE_FIXED_NEWSTYLE = 1,
@@ -62,22 +59,6 @@ enum {
     COMMAND_FLAG_FUA = 1,
     COMMAND_FLAG_NO_HOLE = 2
 };
-typedef enum {
-    STATUS_OK = 0,
-    STATUS_EPERM = 1,
-    STATUS_EIO = 5,
-    STATUS_EINVAL = 22,
-    STATUS_ENOSPC = 28
-} Status;
-
-typedef struct {
-    const Ctx *ctx;
-    int fd;
-    BlockMap *map;
-    bool read_only;
-    uint8_t *buffer; /* NBD_PAYLOAD_MAX_BYTES */
-    bool has_logged;
-} Server;
 
 typedef struct {
     uint32_t type, size;
@@ -125,18 +106,18 @@ static bool request_parse(const uint8_t bytes[REQUEST_BYTES], Request *request, 
     codec_u32(&in, &request->size);
     if (magic != MAGIC_REQUEST)
         return fail(error, BERTH_ERROR_PROTOCOL, "an NBD request has the wrong magic number");
-    return request->command != COMMAND_WRITE || request->size <= NBD_PAYLOAD_MAX_BYTES ||
-           fail(error, BERTH_ERROR_PROTOCOL, "an NBD write is longer than %lu bytes", NBD_PAYLOAD_MAX_BYTES);
+    return request->command != COMMAND_WRITE || request->size <= DISK_PAYLOAD_MAX_BYTES ||
+           fail(error, BERTH_ERROR_PROTOCOL, "an NBD write is longer than %lu bytes", DISK_PAYLOAD_MAX_BYTES);
 }
 
-static bool send_message(Server *server, void *header, size_t header_size, void *body, size_t body_size,
+static bool send_message(DiskServer *server, void *header, size_t header_size, void *body, size_t body_size,
                          GError **error)
 {
     struct iovec parts[] = { { header, header_size }, { body, body_size } };
     return io_writev_all(server->ctx, server->fd, parts, G_N_ELEMENTS(parts), error);
 }
 
-static bool greet(Server *server, GError **error)
+static bool greet(DiskServer *server, GError **error)
 {
     uint64_t magic[] = { htobe64(MAGIC_GREETING), htobe64(MAGIC_OPTION) };
     uint16_t offered = htobe16(HANDSHAKE_FIXED_NEWSTYLE | HANDSHAKE_NO_ZEROES);
@@ -148,8 +129,8 @@ static bool greet(Server *server, GError **error)
            fail(error, BERTH_ERROR_PROTOCOL, "the NBD client does not speak the fixed newstyle handshake");
 }
 
-static bool reply_to_option(Server *server, const Option *option, uint32_t reply, void *body, uint32_t size,
-                            GError **error)
+static bool reply_to_option(DiskServer *server, const Option *option, uint32_t reply, void *body,
+                            uint32_t size, GError **error)
 {
     struct __attribute__((packed)) {
         uint64_t magic;
@@ -158,26 +139,28 @@ static bool reply_to_option(Server *server, const Option *option, uint32_t reply
     return send_message(server, &header, sizeof header, body, size, error);
 }
 
-static bool describe_export(Server *server, const Option *option, GError **error)
+static bool describe_export(DiskServer *server, const Option *option, GError **error)
 {
-    uint16_t flags = EXPORT_HAS_FLAGS | EXPORT_FLUSH |
-                     (server->read_only ? EXPORT_READ_ONLY : EXPORT_FUA | EXPORT_TRIM | EXPORT_WRITE_ZEROES);
+    uint16_t flags =
+        EXPORT_HAS_FLAGS | EXPORT_FLUSH |
+        (server->disk.read_only ? EXPORT_READ_ONLY : EXPORT_FUA | EXPORT_TRIM | EXPORT_WRITE_ZEROES);
     struct __attribute__((packed)) {
         uint16_t type;
         uint64_t size;
         uint16_t flags;
-    } export = { htobe16(INFO_EXPORT), htobe64(block_map_size(server->map)), htobe16(flags) };
+    } export = { htobe16(INFO_EXPORT), htobe64(server->disk.size_bytes), htobe16(flags) };
     struct __attribute__((packed)) {
         uint16_t type;
         uint32_t least, preferred, most;
-    } sizes = { htobe16(INFO_BLOCK_SIZE), htobe32(1), htobe32(BLOCK_BYTES), htobe32(NBD_PAYLOAD_MAX_BYTES) };
+    } sizes = { htobe16(INFO_BLOCK_SIZE), htobe32(1), htobe32(PREFERRED_BYTES),
+                htobe32(DISK_PAYLOAD_MAX_BYTES) };
 
     return reply_to_option(server, option, OPTION_REPLY_INFO, &export, sizeof export, error) &&
            reply_to_option(server, option, OPTION_REPLY_INFO, &sizes, sizeof sizes, error) &&
            reply_to_option(server, option, OPTION_REPLY_ACK, NULL, 0, error);
 }
 
-static bool serve_option(Server *server, bool *agreed, GError **error)
+static bool serve_option(DiskServer *server, bool *agreed, GError **error)
 {
     uint8_t header[OPTION_HEADER_BYTES];
     Option option;
@@ -203,7 +186,7 @@ static bool serve_option(Server *server, bool *agreed, GError **error)
     }
 }
 
-static bool negotiate(Server *server, GError **error)
+static bool negotiate(DiskServer *server, GError **error)
 {
     bool agreed = false;
     for (int i = 0; i < OPTIONS_MAX && !agreed; i++)
@@ -212,80 +195,50 @@ static bool negotiate(Server *server, GError **error)
     return agreed || fail(error, BERTH_ERROR_PROTOCOL, "the NBD client sent over %d options", OPTIONS_MAX);
 }
 
-static bool carry_out(Server *server, const Request *request, GError **error)
+/* The protocol's error numbers are those of Linux. */
+static bool carry_out(DiskServer *server, const Request *request, int *status, GError **error)
 {
+    VmmDiskRequest work = { VMM_DISK_ZERO, request->offset, request->size, server->buffer };
+    *status = EINVAL;
     if (request->flags & ~(COMMAND_FLAG_FUA | COMMAND_FLAG_NO_HOLE))
-        return fail(error, BERTH_ERROR_INVALID, "unknown flags %#x", request->flags);
+        return true;
 
     switch (request->command) {
     case COMMAND_FLUSH:
+        *status = 0;
         return true;
     case COMMAND_READ:
-        if (request->size > NBD_PAYLOAD_MAX_BYTES)
-            return fail(error, BERTH_ERROR_INVALID, "a read of %u bytes is too long", request->size);
-        return block_map_read(server->map, server->ctx, request->offset, server->buffer, request->size,
-                              error);
     case COMMAND_WRITE:
+        work.action = request->command == COMMAND_READ ? VMM_DISK_READ : VMM_DISK_WRITE;
+        break;
     case COMMAND_TRIM:
     case COMMAND_WRITE_ZEROES:
-        if (server->read_only)
-            return fail(error, BERTH_ERROR_FORBIDDEN, "the disk is read-only");
-        if (request->command != COMMAND_WRITE)
-            return block_map_zero(server->map, server->ctx, request->offset, request->size, error);
-        return block_map_write(server->map, server->ctx, request->offset, server->buffer, request->size,
-                               error);
+        break;
     default:
-        return fail(error, BERTH_ERROR_INVALID, "unknown command %u", request->command);
+        return true;
     }
+    return disk_server_carry_out(server, &work, status, error);
 }
 
-static Status status_for(const GError *failure)
+static bool answer(DiskServer *server, const Request *request, GError **error)
 {
-    switch (error_code(failure)) {
-    case BERTH_ERROR_INVALID:
-        return STATUS_EINVAL;
-    case BERTH_ERROR_FORBIDDEN:
-        return STATUS_EPERM;
-    case BERTH_ERROR_NO_SPACE:
-        return STATUS_ENOSPC;
-    default:
-        return STATUS_EIO;
-    }
-}
-
-static bool answer(Server *server, const Request *request, GError **error)
-{
-    g_autoptr(GError) failure = NULL;
-    Status status = carry_out(server, request, &failure) ? STATUS_OK : status_for(failure);
-    /* The guest must not take our own shutdown for a bad disk. */
-    if (failure && !ctx_check(server->ctx, error))
+    int status;
+    if (!carry_out(server, request, &status, error))
         return false;
-    if (failure && !server->has_logged) {
-        log_warning("a disk request failed, and later failures will not be logged: %s", failure->message);
-        server->has_logged = true;
-    }
-
     struct {
         uint32_t magic, status;
         uint64_t cookie;
-    } header = { htobe32(MAGIC_REPLY), htobe32(status), htobe64(request->cookie) };
-    size_t size = request->command == COMMAND_READ && !failure ? request->size : 0;
+    } header = { htobe32(MAGIC_REPLY), htobe32((uint32_t)status), htobe64(request->cookie) };
+    size_t size = request->command == COMMAND_READ && status == 0 ? request->size : 0;
     return send_message(server, &header, sizeof header, server->buffer, size, error);
 }
 
-static bool serve_request(Server *server, GError **error)
+static bool serve_request(DiskServer *server, GError **error)
 {
     uint8_t header[REQUEST_BYTES];
-    Ctx busy = ctx_with_timeout(server->ctx, IDLE_MS);
-    ssize_t got = io_read_some(&busy, server->fd, header, sizeof header, NULL);
-    if (got <= 0) {
-        /* If this is no mere lull, the next read says what it is. */
-        madvise(server->buffer, NBD_PAYLOAD_MAX_BYTES, MADV_DONTNEED);
-        got = 0;
-    }
-
     Request request;
-    if (!io_read_exact(server->ctx, server->fd, header + got, sizeof header - (size_t)got, error) ||
+    if (!disk_server_wait(server, error) ||
+        !io_read_exact(server->ctx, server->fd, header, sizeof header, error) ||
         !request_parse(header, &request, error))
         return false;
     if (request.command == COMMAND_DISCONNECT)
@@ -295,18 +248,19 @@ static bool serve_request(Server *server, GError **error)
            answer(server, &request, error);
 }
 
-bool nbd_serve(const Ctx *ctx, int socket_fd, BlockMap *map, bool read_only, GError **error)
+void nbd_protocol(DiskServer *server, GError **error)
 {
-    void *buffer =
-        mmap(NULL, NBD_PAYLOAD_MAX_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (buffer == MAP_FAILED)
-        return fail_errno(error, "cannot make a buffer for NBD");
-
-    Server server = { ctx, socket_fd, map, read_only, buffer };
-    g_autoptr(GError) ended = NULL;
-    bool serving = greet(&server, &ended) && negotiate(&server, &ended);
+    bool serving = greet(server, error) && negotiate(server, error);
     while (serving)
-        serving = serve_request(&server, &ended);
-    munmap(buffer, NBD_PAYLOAD_MAX_BYTES);
-    return error_is(ended, BERTH_ERROR_CLOSED) || fail_with(error, ended);
+        serving = serve_request(server, error);
+}
+
+int nbd_start(const VmmDisk *disk, GError **error)
+{
+    auto_fd int ours = -1;
+    auto_fd int theirs = -1;
+    if (!io_socket_pair(&ours, &theirs, error) || !disk_serve_in_background(ours, disk, nbd_protocol, error))
+        return -1;
+    ours = -1;
+    return g_steal_fd(&theirs);
 }

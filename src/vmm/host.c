@@ -1,0 +1,102 @@
+#include "vmm/host.h"
+
+#include "base/cleanup.h"
+#include "vmm/cpu.h"
+#include "vmm/driver.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+/* Why KVM is out of the question, or NULL. */
+static char *kvm_obstacle(const VmmSettings *settings)
+{
+    if (settings->accel == ACCEL_EMULATED)
+        return g_strdup("[vmm] accel asks for emulation");
+    if (!cpu_has_virtualization())
+        return g_strdup(
+            "the CPU offers neither VT-x nor AMD-V; turn on virtualization in the firmware, or nested "
+            "virtualization in the cloud");
+    auto_fd int fd = open("/dev/kvm", O_RDWR | O_CLOEXEC);
+    if (fd >= 0)
+        return NULL;
+    return g_strdup_printf("cannot open /dev/kvm: %s; %s", g_strerror(errno),
+                           errno == EACCES ? "join the group `kvm` and log in again"
+                                           : "load the module kvm_intel or kvm_amd");
+}
+
+static VmmHost *find_with(const VmmDriver *driver, const char *path, const Ctx *ctx, GError **error)
+{
+    g_autoptr(VmmHost) host = g_new0(VmmHost, 1);
+    host->name = g_strdup(driver->name);
+    return driver->find(host, path, ctx, error) ? g_steal_pointer(&host) : NULL;
+}
+
+static VmmHost *find_qemu(const VmmSettings *settings, const char *no_kvm, const Ctx *ctx, GError **error)
+{
+    VmmHost *host = find_with(&qemu_driver, settings->qemu, ctx, error);
+    if (!host || no_kvm)
+        return host;
+    if (settings->accel == ACCEL_AUTO && settings->require == VMM_REQUIRE_ANY)
+        host->weaker = vmm_host_copy(host);
+    host->accelerated = true;
+    return host;
+}
+
+VmmHost *vmm_host_find(const VmmSettings *settings, const Ctx *ctx, GError **error)
+{
+    g_autofree char *no_kvm = kvm_obstacle(settings);
+    if (no_kvm && (settings->require != VMM_REQUIRE_ANY || settings->accel == ACCEL_KVM))
+        return fail_null(error, BERTH_ERROR_PRECONDITION, "[vmm] %s needs KVM, but %s",
+                         settings->accel == ACCEL_KVM ? "accel" : "require", no_kvm);
+    VmmHost *qemu = find_qemu(settings, no_kvm, ctx, error);
+    if (qemu)
+        qemu->mode_note = g_strdup(no_kvm);
+    return qemu;
+}
+
+VmmHost *vmm_host_copy(const VmmHost *host)
+{
+    VmmHost *first = NULL;
+    for (VmmHost **link = &first; host; host = host->weaker) {
+        VmmHost *copy = *link = g_memdup2(host, sizeof *host);
+        copy->name = g_strdup(host->name);
+        copy->program = g_strdup(host->program);
+        copy->version = g_strdup(host->version);
+        copy->mode_note = g_strdup(host->mode_note);
+        link = &copy->weaker;
+    }
+    return first;
+}
+
+void vmm_host_free(VmmHost *host)
+{
+    for (VmmHost *next; host; host = next) {
+        next = host->weaker;
+        g_free(host->name);
+        g_free(host->program);
+        g_free(host->version);
+        g_free(host->mode_note);
+        g_free(host);
+    }
+}
+
+char *vmm_host_fingerprint(const VmmHost *host)
+{
+    /* An emulated guest reads the host's time-stamp counter, and learns its rate once, at boot. */
+    g_autofree char *cpu = host->accelerated ? cpu_model() : g_strdup_printf("%u MHz", cpu_tsc_nominal_mhz());
+    /* A patch release, such as a distribution's security update, loads what its series saved. */
+    const char *dot = strchr(host->version, '.');
+    int series_length = dot ? (int)(dot + 1 + strcspn(dot + 1, ".") - host->version) : INT_MAX;
+    return g_strdup_printf("%s %.*s, %s, %s", host->name, series_length, host->version,
+                           host->accelerated ? "KVM" : "emulated", cpu);
+}
+
+const VmmHost *vmm_host_for(const VmmHost *best, const char *fingerprint)
+{
+    for (const VmmHost *host = best; host; host = host->weaker) {
+        g_autofree char *own = vmm_host_fingerprint(host);
+        if (g_str_equal(own, fingerprint))
+            return host;
+    }
+    return best;
+}
