@@ -59,6 +59,8 @@ static const Setting settings[] = {
     { FIELD(egress.allow_private), KIND_TEXT },
     { FIELD(egress.deny), KIND_TEXT },
     { FIELD(egress.proxy), KIND_TEXT },
+    { FIELD(registry.mirror), KIND_TEXT },
+    { FIELD(registry.plain_http), KIND_TEXT },
     { FIELD(pool.size), KIND_COUNT, "2", 0, 4096 },
     { FIELD(pool.max_size), KIND_COUNT, "8", 0, 4096 },
     { FIELD(capacity.memory_mib), KIND_COUNT, "0", 0, 1 << 30 },

@@ -35,6 +35,9 @@ typedef struct {
         char *resolver, *ca_file, *allow_private, *deny, *proxy;
     } egress;
     struct {
+        char *mirror, *plain_http;
+    } registry;
+    struct {
         uint32_t size;     /* kept ready for each template in use; 0 turns pools off */
         uint32_t max_size; /* how far demand can raise that */
     } pool;

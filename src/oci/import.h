@@ -18,18 +18,26 @@ typedef struct {
 
 typedef struct {
     Dialer *dialer;
-    const char *ca_file;             /* more roots; or NULL */
-    const char *insecure_registries; /* HOST[:PORT], between commas, that speak plain HTTP; or NULL */
+    const char *ca_file;             /* [egress] ca_file; or NULL */
+    const char *insecure_registries; /* [registry] plain_http; or NULL */
+    const char *mirror;              /* [registry] mirror; or NULL */
     const char *username, *password; /* or NULL */
 } OciAccess;
 
+/* A tar of an OCI layout, or what `docker save` writes, perhaps compressed. */
+typedef struct {
+    int fd;                  /* a regular file, which is borrowed until the image is freed */
+    const char *name;        /* picks one of several images; or NULL */
+    const char *scratch_dir; /* where a compressed one is expanded, into a file with no name */
+    uint64_t max_bytes;      /* as for oci_image_write() */
+} OciArchive;
+
 /* Fails with INVALID unless it is a registry reference as Docker writes them. Does no I/O. */
 bool oci_reference_check(const char *reference, GError **error);
-/* Fetches no layer yet. Fails with INVALID, NOT_FOUND, UNAUTHORIZED, FORBIDDEN or UNAVAILABLE. */
+/* Copies `access`, and fetches no layer yet. Fails with INVALID, NOT_FOUND, UNAUTHORIZED, FORBIDDEN or UNAVAILABLE. */
 OciImage *oci_image_pull(const char *reference, const OciAccess *access, const Ctx *ctx, GError **error);
-/* The same from a seekable file, which is borrowed: a tar of an OCI layout, or what `docker save` writes,
- * perhaps compressed. `name` picks one of several images, or is NULL. */
-OciImage *oci_image_open_archive(int archive_fd, const char *name, const Ctx *ctx, GError **error);
+/* Fails with INVALID, NOT_FOUND or TOO_LARGE. */
+OciImage *oci_image_open_archive(const OciArchive *archive, const Ctx *ctx, GError **error);
 /* The image of `FROM scratch`. */
 OciImage *oci_image_empty(void);
 void oci_image_free(OciImage *image);
