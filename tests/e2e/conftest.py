@@ -2,14 +2,16 @@
 
 import os
 import signal
+import subprocess
 from contextlib import ExitStack
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Server  # noqa: E402
+from harness import BERTH, Server, clean_environment  # noqa: E402
 from harness.cli import Cli  # noqa: E402
+from harness.network import Network, isolate  # noqa: E402
 
 LOG_LINES_SHOWN = 60
 
@@ -21,6 +23,28 @@ def pytest_configure():
     """Sandboxes outlive their server by design, so a run that is told to end must still tear down."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
+
+
+def pytest_sessionstart(session):
+    """The whole run has no uplink, so the images are built first."""
+    if not session.config.option.collectonly:
+        build = [BERTH, "template", "build", "base"]
+        subprocess.run(build, env=clean_environment(), stdout=subprocess.DEVNULL, check=True)
+        Server.default_settings = isolate()
+
+
+@pytest.fixture
+def network():
+    """Starts mock origins and other servers for one test."""
+    with Network() as mocks:
+        yield mocks
+
+
+@pytest.fixture(scope="module")
+def module_network():
+    """The same, for the tests of one file."""
+    with Network() as mocks:
+        yield mocks
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ export PATH=/usr/sbin:/usr/bin
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -o ro /dev/nvme0n2 /usr/lib/modules
-modprobe --all virtio_pci virtiofs overlay tun kvm_amd
+modprobe --all virtio_pci virtiofs overlay tun veth kvm_amd
 ip link set lo up
 stty -onlcr
 

@@ -72,6 +72,7 @@ class Server:
     restarts. As a context manager, it starts and closes."""
 
     unclosed: ClassVar[list] = []
+    default_settings: ClassVar[dict] = {}
 
     def __init__(self, *, verify=True, first_start=False, **settings):
         """`settings` are as for clean_environment(). With TLS, `verify` is the client's SSLContext. Unless
@@ -84,7 +85,7 @@ class Server:
         self.log_path = self.directory / "log"
         self.log_path.touch()
         self.program = [BERTH]
-        self.settings = settings
+        self.settings = Server.default_settings | settings
         self.api = Client(verify=verify)
         self.process = self.url = self.key = None
         self._machines = set()
