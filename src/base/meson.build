@@ -4,6 +4,7 @@ base_sources = files(
   'clock.c',
   'crypto.c',
   'ctx.c',
+  'duplex.c',
   'error.c',
   'fs.c',
   'gate.c',

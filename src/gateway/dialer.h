@@ -33,9 +33,14 @@ typedef struct {
     /* The caller's own say on each address, or NULL. It fails with FORBIDDEN and the reason. */
     bool (*check)(void *data, const IpAddress *address, GError **error);
     void *data;
+    bool by_default; /* no rule admits it, so nothing internal is unlocked for it */
 } DialTarget;
 
 /* Resolves the name once, checks each address just before it connects to it, and gives a non-blocking socket,
- * or -1. Fails with FORBIDDEN if the rules refuse the target, and UNAVAILABLE if it cannot be reached. */
+ * or -1. Fails with FORBIDDEN if the rules refuse the target, and UNAVAILABLE if it cannot be reached.
+ * The field of a FORBIDDEN error is the rule that refused, for Decision.rule. `reached` may be NULL, and is
+ * all zeros if only the proxy knows it. Takes at most 30 s. */
 int dialer_connect(Dialer *dialer, const Ctx *ctx, const DialTarget *target, IpAddress *reached,
                    GError **error);
+/* The checks alone: of the name, and of an address unless that is NULL. Sends nothing, and does not wait. */
+bool dialer_check(const Dialer *dialer, const DialTarget *target, const IpAddress *address, GError **error);

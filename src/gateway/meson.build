@@ -7,10 +7,15 @@ gateway_deps = [
 # Where a connection may go.
 gateway_sources = files(
   'decision.c',
+  'dialer.c',
   'messages.c',
   'name.c',
+  'passage.c',
   'policy.c',
   'policy_codec.c',
+  'proxy.c',
+  'reach.c',
+  'resolver.c',
   'rule.c',
 )
 

@@ -109,7 +109,7 @@ static bool set_option(int fd, int level, int name, int value)
 }
 
 /* Accepted sockets inherit these options from the listening one. */
-static int tcp_socket(int family)
+int address_tcp_socket(int family)
 {
     auto_fd int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     bool ready = fd >= 0 && set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) &&
@@ -122,7 +122,7 @@ static int tcp_socket(int family)
 
 static int listen_on(const AddressList *entry, Address *bound)
 {
-    auto_fd int fd = tcp_socket(entry->ai_family);
+    auto_fd int fd = address_tcp_socket(entry->ai_family);
     SocketAddress local = { 0 };
     socklen_t size = sizeof local;
     if (fd < 0 || !set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) ||
@@ -183,7 +183,7 @@ int address_dial(const Ctx *ctx, const Address *address, GError **error)
 
     int number = 0;
     for (const AddressList *entry = list; entry; entry = entry->ai_next) {
-        auto_fd int fd = tcp_socket(entry->ai_family);
+        auto_fd int fd = address_tcp_socket(entry->ai_family);
         if (fd >= 0 && io_connect(ctx, fd, entry->ai_addr, entry->ai_addrlen, NULL))
             return g_steal_fd(&fd);
         number = errno;

@@ -20,6 +20,8 @@ AddressText address_format(const Address *address);
 /* True for "localhost" and the loopback addresses. Resolves nothing. */
 bool address_is_loopback(const Address *address);
 
+/* Not yet connected, with keep-alives and no delay. Sets errno. */
+int address_tcp_socket(int family);
 /* `bound` gets the IP address and the port in use; port 0 picks a free one. Fails with CONFLICT if the port
  * is taken, FORBIDDEN if it is privileged, and INVALID if the host is not this machine. */
 int address_listen(const Address *address, Address *bound, GError **error);
