@@ -40,6 +40,7 @@ subdir('src/image')
 subdir('src/catalog')
 subdir('src/store')
 subdir('src/core')
+subdir('src/api/ports')
 subdir('src/api/native')
 subdir('src/cli')
 

@@ -21,6 +21,7 @@ guest_agent = executable('berth-guest', wire_shared_sources, guest_logic_sources
   'modules.c',
   'mounts.c',
   'network.c',
+  'ports.c',
   'pressure.c',
   'process.c',
   'registry.c',

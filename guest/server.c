@@ -5,6 +5,7 @@
 #include "commands.h"
 #include "files.h"
 #include "machine.h"
+#include "ports.h"
 #include "tree.h"
 
 #include <stdatomic.h>
@@ -20,6 +21,7 @@ typedef struct {
     CallFunc *func;
     bool urgent;       /* served even when too many calls are in progress, since it may be the remedy */
     bool host_streams; /* frames follow the request */
+    bool by_strangers; /* anybody may cause one, so half of the places are kept from them */
 } Call;
 
 static const Call CALLS[] = {
@@ -44,6 +46,7 @@ static const Call CALLS[] = {
     [GUEST_FILE_RENAME] = { call_file_rename },
     [GUEST_TREE_READ] = { call_tree_read },
     [GUEST_TREE_WRITE] = { call_tree_write, .host_streams = true },
+    [GUEST_DIAL] = { call_dial, .by_strangers = true },
 };
 
 static int listener_fd;
@@ -54,10 +57,10 @@ static bool run_call(const Call *call, Connection *connection, const Frame *fram
 {
     if (!call->func)
         return fail(error, ENOSYS, "this sandbox's agent does not know frames of type %u", frame->type);
-    bool ok =
-        ++exchanges <= max_exchanges || call->urgent
-            ? call->func(connection, frame, error)
-            : fail(error, EAGAIN, "the sandbox has %u calls in progress; wait for one to end", max_exchanges);
+    unsigned limit = call->by_strangers ? max_exchanges / 2 : max_exchanges;
+    bool ok = ++exchanges <= limit || call->urgent
+                  ? call->func(connection, frame, error)
+                  : fail(error, EAGAIN, "the sandbox has %u calls in progress; wait for one to end", limit);
     exchanges--;
     return ok;
 }

@@ -7,6 +7,7 @@ catalog_sources = files(
   'operations.c',
   'organizations.c',
   'packs.c',
+  'ports.c',
   'roots.c',
   'sandboxes.c',
   'schema.c',

@@ -135,6 +135,15 @@ static const char *const first_tables[] = {
     "  PRIMARY KEY (org, key_hash))",
     "CREATE INDEX idempotency_keys_by_expiry ON idempotency_keys (expires_us)",
 
+    "CREATE TABLE ports ("
+    "  sandbox BYTEA NOT NULL REFERENCES sandboxes (id) ON DELETE CASCADE,"
+    "  org BYTEA NOT NULL REFERENCES organizations (id),"
+    "  port BIGINT NOT NULL,"
+    "  is_public BIGINT NOT NULL,"
+    "  token_hash BYTEA NOT NULL,"
+    "  created_us BIGINT NOT NULL,"
+    "  PRIMARY KEY (sandbox, port))",
+
     "CREATE TABLE command_sessions ("
     "  id BYTEA NOT NULL PRIMARY KEY,"
     "  org BYTEA NOT NULL REFERENCES organizations (id),"

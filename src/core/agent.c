@@ -6,6 +6,8 @@
 #include "core/power.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <sys/socket.h>
 
 #define MESSAGE_MAX_BYTES 5000
 
@@ -74,10 +76,29 @@ void agent_call_free(AgentCall *call)
     g_free(call);
 }
 
+Ctx agent_call_ctx(const AgentCall *call, const Ctx *ctx)
+{
+    return ctx_with_cancel(ctx, machine_ended(call->machine));
+}
+
+int agent_call_share_socket(AgentCall *call, GError **error)
+{
+    /* Unlike an exchange, such a connection ends properly when it is closed. */
+    const struct linger usual = { 0 };
+    int fd = channel_fd(call->channel);
+    if (setsockopt(fd, SOL_SOCKET, SO_LINGER, &usual, sizeof usual) < 0 ||
+        (fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0) {
+        fail_errno(error, "cannot take over the connection to the sandbox");
+        return -1;
+    }
+    channel_trim(call->channel);
+    return fd;
+}
+
 bool agent_call_send(AgentCall *call, const Ctx *ctx, uint8_t type, CodecFunc *func, const void *message,
                      GError **error)
 {
-    Ctx alive = ctx_with_cancel(ctx, machine_ended(call->machine));
+    Ctx alive = agent_call_ctx(call, ctx);
     Ctx bounded = ctx_with_timeout(&alive, AGENT_REPLY_TIMEOUT_MS);
     /* END queues behind data, which a user's process may take its time to read. */
     return channel_send(call->channel, type == GUEST_END ? &alive : &bounded, type, func, message, error) ||
@@ -86,7 +107,7 @@ bool agent_call_send(AgentCall *call, const Ctx *ctx, uint8_t type, CodecFunc *f
 
 bool agent_call_send_data(AgentCall *call, const Ctx *ctx, const void *data, size_t size, GError **error)
 {
-    Ctx alive = ctx_with_cancel(ctx, machine_ended(call->machine));
+    Ctx alive = agent_call_ctx(call, ctx);
     for (size_t done = 0; done < size; done += GUEST_CHUNK_BYTES) {
         /* Only an ERROR can come this early, so expecting one fails in every case. */
         if (channel_has_input(call->channel))
@@ -130,6 +151,7 @@ static BerthError code_for_guest_errno(uint32_t number)
         return BERTH_ERROR_UNSUPPORTED;
     case EIO:
     case ETIMEDOUT:
+    case ECONNREFUSED:
         return BERTH_ERROR_UNAVAILABLE;
     default:
         return BERTH_ERROR_INVALID;
@@ -138,7 +160,7 @@ static BerthError code_for_guest_errno(uint32_t number)
 
 bool agent_call_receive(AgentCall *call, const Ctx *ctx, Frame *frame, GError **error)
 {
-    Ctx alive = ctx_with_cancel(ctx, machine_ended(call->machine));
+    Ctx alive = agent_call_ctx(call, ctx);
     if (!channel_receive(call->channel, &alive, frame, error))
         return machine_explain(call->machine, error);
     if (frame->type != GUEST_ERROR)

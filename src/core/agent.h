@@ -28,6 +28,11 @@ void agent_call_finish(AgentCall *call);
 void agent_call_free(AgentCall *call);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(AgentCall, agent_call_free)
 
+/* Also ends, with NOT_RUNNING, when the machine does. It borrows from the call. */
+Ctx agent_call_ctx(const AgentCall *call, const Ctx *ctx);
+/* Another descriptor of the connection, or -1, for an exchange that goes on without frames. */
+int agent_call_share_socket(AgentCall *call, GError **error);
+
 bool agent_call_send(AgentCall *call, const Ctx *ctx, uint8_t type, CodecFunc *func, const void *message,
                      GError **error);
 /* Sends DATA frames. If the agent has already given up, this fails with its error. */

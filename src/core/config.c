@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/lines.h"
+#include "gateway/name.h"
+#include "http/url.h"
 
 #include <inttypes.h>
 #include <stddef.h>
@@ -11,8 +13,11 @@
 #define NAME_MAX_BYTES 64
 #define TYPO_MAX_EDITS 2
 
+/* Those up to PROGRAM are held as strings. */
 typedef enum {
     KIND_TEXT,
+    KIND_URL,
+    KIND_DOMAIN, /* NAME[:PORT] */
     KIND_PATH,
     KIND_PROGRAM, /* a path, or a name to look up in PATH */
     KIND_COUNT,
@@ -43,6 +48,8 @@ static const Setting settings[] = {
     { FIELD(server.listen), KIND_TEXT, "127.0.0.1:7700" },
     { FIELD(server.tls_cert), KIND_PATH },
     { FIELD(server.tls_key), KIND_PATH },
+    { FIELD(server.public_url), KIND_URL },
+    { FIELD(server.sandbox_domain), KIND_DOMAIN },
     { FIELD(server.max_connections), KIND_COUNT, "8192", 1, 1 << 20 },
     { FIELD(server.exec_output_mib), KIND_COUNT, "1024", 1, 1 << 20 },
     { FIELD_MS(server.client_timeout), "30s", 100, MS_PER_DAY },
@@ -81,17 +88,29 @@ static void *field_of(Config *config, const Setting *setting)
 
 static bool holds_string(const Setting *setting)
 {
-    return setting->kind == KIND_TEXT || setting->kind == KIND_PATH || setting->kind == KIND_PROGRAM;
+    return setting->kind <= KIND_PROGRAM;
 }
 
 /* `directory` is what a relative path starts from; NULL is the working directory. */
 static char *parse_string(const Setting *setting, const char *text, const char *directory)
 {
-    if (setting->kind == KIND_TEXT || (setting->kind == KIND_PROGRAM && !strchr(text, '/')))
+    if (setting->kind != KIND_PATH && !(setting->kind == KIND_PROGRAM && strchr(text, '/')))
         return g_strdup(text);
     if (strcmp(text, "~") == 0 || g_str_has_prefix(text, "~/"))
         return g_build_filename(g_get_home_dir(), text + 1, NULL);
     return g_canonicalize_filename(text, directory);
+}
+
+static bool check_string(const Setting *setting, const char *text, GError **error)
+{
+    g_auto(BaseUrl) url = { 0 };
+    HostName name;
+    if (setting->kind == KIND_DOMAIN &&
+        (!address_parse(text, 0, &url.address, NULL) ||
+         !host_name_parse(url.address.host, strlen(url.address.host), &name, NULL)))
+        return fail(error, BERTH_ERROR_INVALID,
+                    "expected a name, and perhaps a port, such as sandboxes.example.com");
+    return setting->kind != KIND_URL || base_url_parse(text, &url, error);
 }
 
 static bool parse_count(const Setting *setting, const char *text, uint32_t *count, GError **error)
@@ -153,6 +172,8 @@ static bool parse(const Setting *setting, const char *text, const char *director
     case KIND_RETENTION:
         return retention_parse(text, field, error);
     default:
+        if (!check_string(setting, text, error))
+            return false;
         g_free(*(char **)field);
         *(char **)field = parse_string(setting, text, directory);
         return true;

@@ -15,6 +15,7 @@ typedef struct {
         char *data_dir;
         char *listen;
         char *tls_cert, *tls_key;
+        char *public_url, *sandbox_domain;
         uint32_t max_connections;
         uint32_t exec_output_mib;
         int64_t client_timeout_ms; /* for a request's head, and for any stall in its body */

@@ -11,6 +11,7 @@
 #include "core/internal.h"
 #include "core/orgs.h"
 #include "core/pool.h"
+#include "core/ports.h"
 #include "core/pressure.h"
 #include "core/recovery.h"
 #include "core/storage.h"
@@ -65,6 +66,7 @@ static bool make_parts(Core *core, GError **error)
 {
     core->admission = admission_new(core->config);
     core->sandboxes = sandboxes_new();
+    core->visits = visits_new();
     core->memory_images = memory_images_new();
     unsigned places = MAX(4, 2 * g_get_num_processors());
     return gate_init(&core->starts, places, error) && gate_init(&core->captures, places, error) &&
@@ -115,6 +117,7 @@ void core_close(Core *core)
 
     g_clear_pointer(&core->housekeeping, housekeeping_free);
     g_clear_pointer(&core->pools, pools_free);
+    g_clear_pointer(&core->visits, visits_free);
     g_clear_pointer(&core->bases, bases_free);
     g_clear_pointer(&core->sandboxes, sandboxes_free);
     g_clear_pointer(&core->watcher, watcher_free);
@@ -139,6 +142,11 @@ bool core_ready(Core *core, GError **error)
 {
     g_autoptr(Base) base = bases_peek_default(core->bases, error);
     return base != NULL;
+}
+
+const Config *core_config(const Core *core)
+{
+    return core->config;
 }
 
 const char *core_node(const Core *core)

@@ -30,5 +30,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Core, core_close)
 /* True once a sandbox can be created without a wait. Otherwise UNAVAILABLE, with what is being done, or the
  * error that stopped it. Does not block. */
 bool core_ready(Core *core, GError **error);
+const Config *core_config(const Core *core);
 /* The name of this node. */
 const char *core_node(const Core *core);

@@ -26,6 +26,7 @@ struct Core {
     struct MemoryImages *memory_images;
     struct Bases *bases;
     struct Pools *pools;
+    struct Visits *visits;
     struct Housekeeping *housekeeping;
     /* More at once than these let through would only slow each other down, and take more memory. */
     Gate starts, captures;

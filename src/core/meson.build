@@ -34,6 +34,7 @@ core_sources = files(
   'orgs.c',
   'placement.c',
   'pool.c',
+  'ports.c',
   'power.c',
   'pressure.c',
   'prime.c',

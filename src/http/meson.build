@@ -11,6 +11,6 @@ http_dep = declare_dependency(
   link_with: static_library('http',
     'address.c', 'client.c', 'exchange.c', 'headers.c', 'http1.c', 'http1_body.c', 'http1_head.c',
     'http1_server.c', 'http1_tokens.c', 'message.c', 'router.c', 'server.c', 'sse.c', 'stream.c', 'tls.c',
-    'url.c', 'websocket.c', 'websocket_frame.c',
+    'tunnel.c', 'url.c', 'websocket.c', 'websocket_frame.c',
     dependencies: [http_deps, http1_library]),
   dependencies: http_deps)

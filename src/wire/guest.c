@@ -152,3 +152,9 @@ void guest_entry_codec(Codec *codec, void *message)
     codec_string(codec, &entry->link_target);
     codec_require(codec, entry->size_bytes <= INT64_MAX);
 }
+
+void guest_dial_codec(Codec *codec, void *message)
+{
+    GuestDial *dial = message;
+    codec_u16(codec, &dial->port);
+}

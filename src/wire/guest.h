@@ -21,6 +21,7 @@
  *   FILE_REMOVE             -> OK
  *   TREE_READ               -> (ENTRY DATA*)* OK
  *   TREE_WRITE (ENTRY DATA*)* END -> OK
+ *   DIAL -> OK; END                                     and from there on, the bytes of that TCP connection
  *
  * When an exchange that the host streams into fails, the agent sends ERROR at once and then discards what
  * arrives until the host closes, so the host looks for a reply between its writes.
@@ -87,6 +88,8 @@ typedef enum {
     GUEST_TREE_READ = 47,
     GUEST_TREE_WRITE = 48,
     GUEST_ENTRY = 50, /* GuestEntry */
+
+    GUEST_DIAL = 60, /* GuestDial */
 } GuestFrameType;
 
 /* The part of a request that is at fault. A reader takes one that it does not know for NONE. */
@@ -242,6 +245,11 @@ typedef struct {
     const char *link_target; /* of a symbolic link; on a regular file in TREE_WRITE, a hard link's source */
 } GuestEntry;
 
+typedef struct {
+    uint16_t port;
+} GuestDial;
+
+CodecFunc guest_dial_codec;
 CodecFunc guest_error_codec, guest_hello_codec, guest_start_codec, guest_stats_codec, guest_id_codec,
     guest_spawn_codec, guest_attach_codec, guest_signal_codec, guest_resize_codec, guest_started_codec,
     guest_output_codec, guest_exit_codec, guest_process_codec, guest_file_request_codec, guest_entry_codec;

@@ -2,6 +2,7 @@
 
 #include "api/native/errors.h"
 #include "api/native/serve.h"
+#include "api/ports/proxy.h"
 
 #include <string.h>
 
@@ -11,7 +12,8 @@
 static const char *const prefixes[] = { "/v1/", "/api/v1/" };
 
 static const Route *const versioned_tables[] = {
-    sandbox_routes, snapshot_routes, admin_routes, command_routes, attach_routes, process_routes, file_routes,
+    sandbox_routes, snapshot_routes, admin_routes, command_routes,
+    attach_routes,  process_routes,  file_routes,  port_routes,
 };
 
 struct NativeApi {
@@ -120,6 +122,8 @@ static void report_error(Request *request, const GError *error)
 void native_api_handle(HttpExchange *exchange, void *data)
 {
     const NativeApi *api = data;
+    if (port_proxy_serve(api->core, exchange))
+        return;
     Request request = { .core = api->core, .http = exchange, .ctx = http_exchange_ctx(exchange) };
     assign_request_id(&request);
 

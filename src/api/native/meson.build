@@ -1,4 +1,4 @@
-native_api_deps = [http_dep, core_dep]
+native_api_deps = [http_dep, core_dep, port_proxy_dep]
 native_api_dep = declare_dependency(
   link_with: static_library('native_api',
     'admin.c',
@@ -14,6 +14,7 @@ native_api_dep = declare_dependency(
     'files.c',
     'network_policy.c',
     'page.c',
+    'ports.c',
     'processes.c',
     'request.c',
     'sandbox_fields.c',

@@ -41,3 +41,4 @@ extern const Route command_routes[];
 extern const Route attach_routes[];
 extern const Route process_routes[];
 extern const Route file_routes[];
+extern const Route port_routes[];

@@ -40,6 +40,16 @@ static bool read_id(const HttpMatch *match, const char *name, const char *prefix
     return true;
 }
 
+static bool read_port(const HttpMatch *match, uint16_t *port, GError **error)
+{
+    const char *text = http_match_param(match, "port");
+    guint64 number = 0;
+    if (text && !g_ascii_string_to_unsigned(text, 10, 1, UINT16_MAX, &number, NULL))
+        return fail_field(error, BERTH_ERROR_INVALID, "port", "a port is a number from 1 to 65535");
+    *port = (uint16_t)number;
+    return true;
+}
+
 static bool read_ids(Request *request, const HttpMatch *match, GError **error)
 {
     return read_id(match, "sandbox_id", ID_SANDBOX, &request->sandbox, error) &&
@@ -132,7 +142,8 @@ static const char *find_idempotency_key(const Request *request, const Route *rou
 bool route_serve(Request *request, const HttpMatch *match, const char *target, GError **error)
 {
     const Route *route = match->target;
-    if (!authenticate(request, route, error) || !read_ids(request, match, error))
+    if (!authenticate(request, route, error) || !read_ids(request, match, error) ||
+        !read_port(match, &request->port, error))
         return false;
 
     g_autoptr(json_t) body = NULL;

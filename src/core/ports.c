@@ -1,0 +1,153 @@
+#include "core/ports.h"
+
+#include "base/cleanup.h"
+#include "core/agent.h"
+#include "core/internal.h"
+#include "core/sandbox.h"
+
+#include <string.h>
+
+struct Visits {
+    pthread_mutex_t lock;
+    GQueue all;
+};
+
+Visits *visits_new(void)
+{
+    Visits *visits = g_new(Visits, 1);
+    *visits = (Visits){ .lock = PTHREAD_MUTEX_INITIALIZER };
+    return visits;
+}
+
+void visits_free(Visits *visits)
+{
+    pthread_mutex_destroy(&visits->lock);
+    g_free(visits);
+}
+
+static void revoke_visits(Visits *visits, const Uuid *sandbox, uint16_t port)
+{
+    g_autoptr(GError) cause = NULL;
+    fail(&cause, BERTH_ERROR_FORBIDDEN, "the port has been closed, or given a new token");
+    hold_lock(&visits->lock);
+    for (const GList *link = visits->all.head; link; link = link->next) {
+        const Visit *visit = link->data;
+        if (visit->row.port == port && uuid_equal(&visit->row.sandbox, sandbox))
+            latch_fire(visit->revoked, cause);
+    }
+}
+
+static Txn *begin_on_sandbox(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, TxnMode mode,
+                             GError **error)
+{
+    g_autoptr(Sandbox) sandbox = sandboxes_find(core->sandboxes, &caller->org, id, error);
+    return sandbox ? txn_begin(core->catalog, ctx, mode, error) : NULL;
+}
+
+static Digest hash_token(const char *token)
+{
+    return crypto_sha256(token, strlen(token));
+}
+
+bool port_open(Core *core, const Ctx *ctx, const Caller *caller, PortRow *row, PortToken *token,
+               GError **error)
+{
+    Digest random;
+    crypto_random(&random, sizeof random);
+    *token = (PortToken){ "" };
+    if (!row->is_public)
+        g_snprintf(token->text, sizeof token->text, PORT_TOKEN_PREFIX "%s", digest_format(&random).text);
+    row->org = caller->org;
+    row->token_hash = hash_token(token->text);
+    row->created_us = clock_wall_us();
+
+    g_autoptr(Txn) txn = begin_on_sandbox(core, ctx, caller, &row->sandbox, TXN_DURABLE, error);
+    g_autoptr(GPtrArray) rows =
+        txn && port_row_put(txn, row, error) ? port_rows_list(txn, &row->sandbox, 0, error) : NULL;
+    if (!rows)
+        return false;
+    if (rows->len > PORTS_OPEN_MAX)
+        return fail(error, BERTH_ERROR_CONFLICT, "a sandbox can have %d ports open; close one first",
+                    PORTS_OPEN_MAX);
+    if (!txn_commit(txn, error))
+        return false;
+    if (!row->is_public)
+        revoke_visits(core->visits, &row->sandbox, row->port);
+    return true;
+}
+
+bool port_close(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *sandbox, uint16_t port,
+                GError **error)
+{
+    g_autoptr(Txn) txn = begin_on_sandbox(core, ctx, caller, sandbox, TXN_DURABLE, error);
+    if (!txn || !port_row_delete(txn, sandbox, port, error) || !txn_commit(txn, error))
+        return false;
+    revoke_visits(core->visits, sandbox, port);
+    return true;
+}
+
+GPtrArray *ports_list(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *sandbox,
+                      int64_t after_port, GError **error)
+{
+    g_autoptr(Txn) txn = begin_on_sandbox(core, ctx, caller, sandbox, TXN_READ, error);
+    return txn ? port_rows_list(txn, sandbox, after_port, error) : NULL;
+}
+
+static Visit *enlist(Visits *visits, const Uuid *sandbox, uint16_t port)
+{
+    Visit *visit = g_new(Visit, 1);
+    *visit = (Visit){ visits, { .data = visit }, { .sandbox = *sandbox, .port = port }, latch_new() };
+    hold_lock(&visits->lock);
+    g_queue_push_tail_link(&visits->all, &visit->link);
+    return visit;
+}
+
+/* It is listed before the row is read, so that a close either finds the visit or is seen by it. */
+Visit *visit_begin(Core *core, const Ctx *ctx, const Uuid *sandbox, uint16_t port, const char *token,
+                   GError **error)
+{
+    g_autoptr(Visit) visit = enlist(core->visits, sandbox, port);
+    g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
+    g_autofree PortRow *row = txn ? port_row_get(txn, sandbox, port, error) : NULL;
+    if (!row)
+        return NULL;
+    Digest given = hash_token(token ?: "");
+    if (!row->is_public && !digest_equal(&given, &row->token_hash))
+        return fail_null(error, BERTH_ERROR_FORBIDDEN, "the port is private, and %s",
+                         token ? "that is not its token" : "needs its token");
+    visit->row.org = row->org;
+    visit->row.is_public = row->is_public;
+    return g_steal_pointer(&visit);
+}
+
+void visit_end(Visit *visit)
+{
+    hold_lock(&visit->visits->lock);
+    g_queue_unlink(&visit->visits->all, &visit->link);
+    latch_unref(visit->revoked);
+    g_free(visit);
+}
+
+PortConnection *port_connect(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *sandbox,
+                             uint16_t port, GError **error)
+{
+    g_autoptr(AgentCall) call = agent_call_open(core, ctx, caller, sandbox, error);
+    if (!call || !agent_call_send(call, ctx, GUEST_DIAL, guest_dial_codec, &(GuestDial){ port }, error) ||
+        !agent_call_expect(call, ctx, GUEST_OK, NULL, NULL, error) ||
+        !agent_call_send(call, ctx, GUEST_END, NULL, NULL, error))
+        return NULL;
+    int fd = agent_call_share_socket(call, error);
+    if (fd < 0)
+        return NULL;
+    PortConnection *connection = g_new(PortConnection, 1);
+    *connection = (PortConnection){ stream_new(fd), agent_call_ctx(call, ctx), call };
+    call = NULL;
+    return connection;
+}
+
+void port_connection_free(PortConnection *connection)
+{
+    stream_free(connection->stream);
+    agent_call_free(connection->call);
+    g_free(connection);
+}
