@@ -2,6 +2,7 @@ base_deps = [glib, jansson, libcrypto, threads]
 base_sources = files(
   'bell.c',
   'clock.c',
+  'confine.c',
   'crypto.c',
   'ctx.c',
   'duplex.c',
@@ -14,6 +15,7 @@ base_sources = files(
   'log.c',
   'parallel.c',
   'spawn.c',
+  'syscalls.c',
   'text.c',
   'thread.c',
   'throttle.c',

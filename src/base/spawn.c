@@ -5,7 +5,7 @@
 #include "base/io.h"
 
 #include <fcntl.h>
-#include <sched.h>
+#include <linux/capability.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -41,6 +41,23 @@ static bool map_ids(const Launch *launch)
            write_setting("/proc/self/gid_map", launch->gid_map);
 }
 
+/* Only user 0 keeps them through an exec otherwise. */
+static bool make_capabilities_ambient(void)
+{
+    struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+    if (syscall(SYS_capget, &header, sets) < 0)
+        return false;
+    for (size_t i = 0; i < G_N_ELEMENTS(sets); i++)
+        sets[i].inheritable = sets[i].permitted;
+    if (syscall(SYS_capset, &header, sets) < 0)
+        return false;
+    for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++)
+        if (prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0) < 0)
+            return false;
+    return true;
+}
+
 static bool arrange_fds(Launch *launch)
 {
     /* Lift the sources clear of the targets first, so that none is overwritten before its turn. */
@@ -59,7 +76,8 @@ static bool arrange_fds(Launch *launch)
 static const char *prepare_child(Launch *launch)
 {
     const SpawnSpec *spec = launch->spec;
-    if ((spec->namespaces & CLONE_NEWUSER) && !map_ids(launch))
+    if ((spec->namespaces & CLONE_NEWUSER) &&
+        !(spec->unmapped ? make_capabilities_ambient() : map_ids(launch)))
         return "map the user";
     if (setsid() < 0 || (!spec->outlives_us && prctl(PR_SET_PDEATHSIG, SIGKILL) < 0))
         return "detach";

@@ -3,9 +3,13 @@
 
 #include "base/ctx.h"
 
+#include <sched.h>
 #include <sys/types.h>
 
 #define SPAWN_FDS_MAX 32
+#define SPAWN_ALL_NAMESPACES                                                                                 \
+    (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP |            \
+     CLONE_NEWNET)
 
 /* Runs in the child just before exec, on the parent's memory while the parent's thread waits. It may only
  * make system calls. Returns NULL, or the name of the step that failed with errno set. */
@@ -21,6 +25,8 @@ typedef struct {
     size_t fd_count;
     /* CLONE_NEW* flags. In a new user namespace the child is user 0, which is our user outside. */
     int namespaces;
+    /* Leaves that namespace's maps for the caller to write. The child still has its capabilities there. */
+    bool unmapped;
     bool outlives_us; /* otherwise it is killed when the calling *thread* ends */
     SpawnHook *hook;
     void *hook_data;

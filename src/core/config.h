@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "core/retention.h"
+#include "keeper/ids.h"
 #include "vmm/host.h"
 
 #include <stdint.h>
@@ -32,6 +33,7 @@ typedef struct {
         AccelChoice accel;
         VmmRequirement require;
     } vmm;
+    KeeperIds jail;
     struct {
         char *resolver, *ca_file, *allow_private, *deny, *proxy;
     } egress;

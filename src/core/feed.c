@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "core/internal.h"
+#include "keeper/launch.h"
 
 #include <string.h>
 
@@ -43,7 +44,8 @@ static bool send_packs(Feed *feed, const Ctx *ctx, KeeperRegion *reply, GError *
         guint pack = sent->len;
         if (!g_ptr_array_find_with_equal_func(sent, place.pack, g_str_equal, &pack)) {
             g_ptr_array_add(sent, g_strdup(place.pack));
-            if (!channel_send_fd(feed->channel, ctx, KEEPER_PACK, fd, error))
+            if (!keeper_protect_file(fd, error) ||
+                !channel_send_fd(feed->channel, ctx, KEEPER_PACK, fd, error))
                 return false;
         }
         reply->places[i].pack = (uint8_t)pack;

@@ -128,6 +128,7 @@ Machine *machine_launch(Core *core, KeeperPlan *plan, MemoryImage *image, const 
 {
     g_autoptr(MemoryImage) held = image;
     auto_fd int scratch_fd = plan->fds[KEEPER_FD_SCRATCH] = fs_open_unlinked(core->run_dir, error);
+    plan->ids = &core->config->jail;
     Uuid id = uuid_random();
     KeeperHandle *keeper =
         scratch_fd >= 0 ? keeper_launch(core->run_dir_fd, id_format("", &id).text, plan, ctx, error) : NULL;

@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/spawn.h"
 #include "keeper/disk.h"
+#include "keeper/seal.h"
 #include "keeper/stored_source.h"
 #include "wire/guest.h"
 
@@ -49,7 +50,8 @@ static bool start_vmm(Guest *guest, const KeeperLaunch *launch, const Ctx *ctx, 
     guest->network = network_new(launch->generation, &spec.net_tap_fd, &spec.control_tap_fd, error);
     if (!guest->network || !open_disks(guest, launch, &spec, error) ||
         !console_init(&guest->console, &spec.console_fd, error) ||
-        !console_init(&guest->vmm_log, &spec.log_fd, error) || !vmm_confine(&launch->shape, error))
+        !console_init(&guest->vmm_log, &spec.log_fd, error) ||
+        !(spec.jail = vmm_confine(&launch->shape, keeper_take_devices(), error)))
         return false;
 
     guest->vmm = vmm_start(&spec, ctx, error);
@@ -57,7 +59,8 @@ static bool start_vmm(Guest *guest, const KeeperLaunch *launch, const Ctx *ctx, 
                         spec.control_tap_fd, spec.console_fd,   spec.log_fd };
     for (size_t i = 0; i < G_N_ELEMENTS(handed_on); i++)
         fd_close(&handed_on[i]);
-    return guest->vmm != NULL;
+    /* Before the VMM is given any saved state, which a hostile guest may have shaped. */
+    return guest->vmm && keeper_seal(spec.jail, error);
 }
 
 static bool write_in(Guest *guest, const Ctx *ctx, const Frame *frame, GError **error)

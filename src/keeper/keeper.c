@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "base/thread.h"
 #include "keeper/requests.h"
+#include "keeper/seal.h"
 
 #include <malloc.h>
 #include <stdio.h>
@@ -113,7 +114,7 @@ static bool probe(GError **error)
 {
     int net_tap_fd, control_tap_fd;
     const VmmShape shape = { .name = "qemu", .program = "/usr/bin/true" };
-    return network_new(0, &net_tap_fd, &control_tap_fd, error) && vmm_confine(&shape, error);
+    return network_new(0, &net_tap_fd, &control_tap_fd, error) && vmm_confine(&shape, -1, error);
 }
 
 int keeper_main(int argc, char **argv)
@@ -125,14 +126,12 @@ int keeper_main(int argc, char **argv)
     }
     prctl(PR_SET_NAME, "berth-keeper");
     mallopt(M_ARENA_MAX, 1);
-    /* If the kernel must kill, one sandbox that can be recovered is better than the server. */
-    g_file_set_contents_full("/proc/self/oom_score_adj", "500", -1, G_FILE_SET_CONTENTS_NONE, 0, NULL);
 
     static Guest guest;
     Channel *owner = channel_new(KEEPER_FD_OWNER);
     GError *error = NULL;
     bool probing = g_str_equal(argv[1], "probe");
-    if (!(probing ? probe(&error) : launch(&guest, owner, &error)))
+    if (!keeper_begin_confinement(&error) || !(probing ? probe(&error) : launch(&guest, owner, &error)))
         keeper_send_error(owner, ctx_background(), error);
     else if (channel_send(owner, ctx_background(), KEEPER_OK, NULL, NULL, NULL) && !probing &&
              start_connection(&guest, owner, serve_owner))

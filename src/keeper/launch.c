@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -55,9 +56,31 @@ void keeper_destroy(KeeperHandle *keeper)
     unlink(address_of(keeper).sun_path);
 }
 
-/* The keeper gets user, mount and PID namespaces of its own, and stays in ours for the network. It runs the
- * very program that we do, even if an upgrade has since replaced the file. */
-static Channel *spawn(const char *name, const int *given_fds, int *pidfd, GError **error)
+/* The keeper stays in our network namespace. It runs the very program that we do, even if an upgrade has
+ * since replaced the file. */
+static bool spawn_as(Child *child, const char *name, const KeeperIds *ids, int *fds, GError **error)
+{
+    bool own_id = keeper_ids_state(ids) == KEEPER_IDS_USABLE;
+    uid_t id = 0;
+    auto_fd int lock_fd = fds[KEEPER_FD_ID_LOCK] = own_id ? keeper_ids_take(ids, &id, error) : -1;
+    if (own_id && lock_fd < 0)
+        return false;
+    auto_fd int devices_fd = fds[KEEPER_FD_DEVICES] = own_id ? jail_make_devices(id) : -1;
+    SpawnSpec spec = {
+        .program = "/proc/self/exe",
+        .argv = (const char *[]){ "berth", "keeper", name, NULL },
+        .envp = (const char *[]){ NULL },
+        .fds = fds,
+        .fd_count = KEEPER_FD_COUNT,
+        .namespaces = SPAWN_ALL_NAMESPACES & ~(CLONE_NEWNET | CLONE_NEWCGROUP),
+        .unmapped = own_id,
+        .outlives_us = true,
+    };
+    return child_spawn(child, &spec, error) && (!own_id || keeper_ids_map(child->pid, id, error));
+}
+
+Channel *keeper_spawn(const char *name, const KeeperIds *ids, const int *given_fds, int *pidfd,
+                      GError **error)
 {
     auto_fd int ours = -1;
     auto_fd int theirs = -1;
@@ -67,21 +90,32 @@ static Channel *spawn(const char *name, const int *given_fds, int *pidfd, GError
     for (int i = 0; i < KEEPER_FD_COUNT; i++)
         fds[i] = given_fds && i > KEEPER_FD_OWNER ? given_fds[i] : -1;
     fds[KEEPER_FD_OWNER] = theirs;
+    for (int i = KEEPER_FD_ROOT_FILE; i <= KEEPER_FD_SYSTEM_FILE; i++)
+        if (fds[i] >= 0 && !keeper_protect_file(fds[i], error))
+            return NULL;
 
-    SpawnSpec spec = {
-        .program = "/proc/self/exe",
-        .argv = (const char *[]){ "berth", "keeper", name, NULL },
-        .envp = (const char *[]){ NULL },
-        .fds = fds,
-        .fd_count = KEEPER_FD_COUNT,
-        .namespaces = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC,
-        .outlives_us = true,
-    };
-    Child child;
-    if (!child_spawn(&child, &spec, error))
+    Child child = CHILD_INIT;
+    if (!spawn_as(&child, name, ids, fds, error)) {
+        child_clear(&child);
         return NULL;
+    }
     *pidfd = child.pidfd;
     return channel_new(g_steal_fd(&ours));
+}
+
+/* A keeper can open nothing, but it commands its VMM, which can open any descriptor afresh through /proc.
+ * Neither can change a file's mode, or has the capability to ignore it. */
+bool keeper_protect_file(int fd, GError **error)
+{
+    const mode_t writable = S_IWUSR | S_IWGRP | S_IWOTH;
+    struct stat info;
+    if (fstat(fd, &info) < 0)
+        return fail_errno(error, "fstat");
+    if (!(info.st_mode & writable) || fchmod(fd, info.st_mode & ALLPERMS & ~writable) == 0 || errno == EROFS)
+        return true;
+    /* It is another's, such as a cache that root has built. */
+    return (errno == EPERM && info.st_uid != geteuid() && !(info.st_mode & (S_IWGRP | S_IWOTH))) ||
+           fail_errno(error, "a cached image or a pack is writable, and `chmod a-w` on it failed");
 }
 
 static bool send_launch(Channel *channel, const KeeperPlan *plan, const Ctx *ctx, GError **error)
@@ -106,7 +140,7 @@ static bool launch_into(KeeperHandle *keeper, const KeeperPlan *plan, const Ctx 
     memcpy(fds, plan->fds, sizeof fds);
     fds[KEEPER_FD_LISTENER] = listener;
 
-    keeper->watch = spawn(keeper->name, fds, &keeper->pidfd, error);
+    keeper->watch = keeper_spawn(keeper->name, plan->ids, fds, &keeper->pidfd, error);
     return keeper->watch && send_launch(keeper->watch, plan, ctx, error);
 }
 
@@ -216,7 +250,7 @@ char **keeper_list(int run_dir_fd, GError **error)
 bool keeper_probe(const Ctx *ctx, GError **error)
 {
     auto_fd int pidfd = -1;
-    g_autoptr(Channel) channel = spawn("probe", NULL, &pidfd, error);
+    g_autoptr(Channel) channel = keeper_spawn("probe", &(KeeperIds){ 0 }, NULL, &pidfd, error);
     if (!channel)
         return false;
     bool works = keeper_expect(channel, ctx, KEEPER_OK, NULL, NULL, error);

@@ -20,12 +20,14 @@ keeper_sources = files(
   'capture.c',
   'feed.c',
   'guest.c',
+  'ids.c',
   'keeper.c',
   'launch.c',
   'ledger.c',
   'network.c',
   'protocol.c',
   'requests.c',
+  'seal.c',
   'stored_source.c',
 )
 keeper_dep = declare_dependency(

@@ -42,7 +42,9 @@ enum {
     KEEPER_FD_SYSTEM_FILE,
     KEEPER_FD_KERNEL, /* these two to boot */
     KEEPER_FD_INITRAMFS,
-    KEEPER_FD_MEMORY, /* to restore */
+    KEEPER_FD_MEMORY,  /* to restore */
+    KEEPER_FD_ID_LOCK, /* these two if it has a user id of its own; keeper_launch() sets them */
+    KEEPER_FD_DEVICES,
     KEEPER_FD_COUNT,
 };
 

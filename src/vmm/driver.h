@@ -11,16 +11,17 @@ struct Vmm {
     const VmmDriver *driver;
     Child process;
     GuestMemory memory; /* has no parts until the driver adds them */
+    int usage_fd;
 };
 
 struct VmmDriver {
     const char *name;
     size_t instance_bytes;
-    /* Directories under the program's prefix that it reads, beyond its libraries. Ends with NULL. */
-    const char *const *data_dirs;
+    JailNeeds jail;
 
     /* Sets the program and the version. `path` is NULL to search. Fails with PRECONDITION. */
     bool (*find)(VmmHost *host, const char *path, const Ctx *ctx, GError **error);
+    /* After this the keeper is sealed, and can open nothing more. */
     bool (*start)(Vmm *vmm, const VmmSpec *spec, const Ctx *ctx, GError **error);
     /* Also called after a start that failed. */
     void (*clear)(Vmm *vmm);

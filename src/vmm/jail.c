@@ -1,125 +1,210 @@
 #include "vmm/jail.h"
 
 #include "base/cleanup.h"
+#include "base/confine.h"
+#include "base/thread.h"
+#include "vmm/jail_root.h"
 
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <linux/securebits.h>
 #include <sched.h>
-#include <sys/mount.h>
+#include <string.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/utsname.h>
 
-/* The new root is put together here: a directory that every host has, and that nothing is taken from. */
-#define STAGE "/sys"
-#define PROC_FLAGS (MS_NOSUID | MS_NODEV | MS_NOEXEC)
+#define FILES_MAX 1024
+#define THREADS_MAX 1024
 
-static bool make_mount_point(const char *path, bool directory, GError **error)
+struct Jail {
+    const JailNeeds *needs;
+    int fuse_fd;
+};
+
+/* The filter is in place before the program is, so it must let that be loaded. A later exec gains nothing:
+ * the root is read-only, and the filter stays. */
+static const SyscallRule every_vmm[] = {
+    SYSCALL_ALLOW(execve),
+    SYSCALL_ALLOW(arch_prctl),
+    SYSCALL_ALLOW(set_tid_address),
+    SYSCALL_ALLOW(open),
+    SYSCALL_ALLOW(openat),
+    SYSCALL_ALLOW(access),
+    SYSCALL_ALLOW(faccessat),
+    SYSCALL_ALLOW(faccessat2),
+    SYSCALL_ALLOW(stat),
+    SYSCALL_ALLOW(statx),
+    SYSCALL_ALLOW(statfs),
+    SYSCALL_ALLOW(fstatfs),
+    SYSCALL_ALLOW(readlink),
+    SYSCALL_ALLOW(readlinkat),
+    SYSCALL_ALLOW(getcwd),
+    SYSCALL_ALLOW(getdents64),
+
+    SYSCALL_ALLOW(sendto),
+    SYSCALL_ALLOW(sendmsg),
+    SYSCALL_ALLOW(recvfrom),
+    SYSCALL_ALLOW(recvmsg),
+    SYSCALL_ALLOW(shutdown),
+    SYSCALL_ALLOW(getsockname),
+    SYSCALL_ALLOW(getpeername),
+    SYSCALL_ALLOW(getsockopt),
+    SYSCALL_ALLOW(tkill),
+    SYSCALLS_END,
+};
+
+Jail *jail_enter(const JailNeeds *needs, const char *program, bool with_kvm, int devices_fd, GError **error)
 {
-    g_autofree char *parent = directory ? g_strdup(path) : g_path_get_dirname(path);
-    if (g_mkdir_with_parents(parent, 0755) < 0 || (!directory && mknod(path, S_IFREG | 0644, 0) < 0))
-        return fail_errno(error, "cannot create %s", path);
-    return true;
+    auto_fd int devices = devices_fd;
+    /* The kernel wants this opened in the user namespace that mounts it. The VMM never sees the device. */
+    auto_fd int fuse_fd = needs->fuse ? open("/dev/fuse", O_RDWR | O_CLOEXEC) : -1;
+    if (needs->fuse && fuse_fd < 0)
+        return fail_null(error, BERTH_ERROR_PRECONDITION,
+                         "cannot open /dev/fuse: %s; `berth doctor` names the fix", g_strerror(errno));
+    if (!jail_root_enter(needs, program, with_kvm, devices, error))
+        return NULL;
+    Jail *jail = g_new(Jail, 1);
+    *jail = (Jail){ needs, g_steal_fd(&fuse_fd) };
+    return jail;
 }
 
-/* Shows a path of the host at the same place in the new root. One that the host lacks is left out. */
-static bool expose(const char *path, GError **error)
+const JailNeeds *jail_needs(const Jail *jail)
 {
-    g_autofree char *target = g_strconcat(STAGE, path, NULL);
-    struct stat info;
-    if (stat(path, &info) < 0 || access(target, F_OK) == 0)
-        return true;
-    if (!make_mount_point(target, S_ISDIR(info.st_mode), error))
-        return false;
-    return mount(path, target, NULL, MS_BIND | MS_REC, NULL) == 0 ||
-           fail_errno(error, "cannot bind %s", path);
+    return jail->needs;
 }
 
-static bool expose_under(const char *prefix, const char *const *paths, GError **error)
+int jail_mount_fuse(Jail *jail, const char *options, GError **error)
 {
-    for (; *paths; paths++) {
-        g_autofree char *path = g_build_filename(prefix, *paths, NULL);
-        if (!expose(path, error))
-            return false;
-    }
-    return true;
+    auto_fd int fd = g_steal_fd(&jail->fuse_fd);
+    g_autofree char *all = g_strdup_printf("fd=%d,rootmode=40000,user_id=0,group_id=0%s%s", fd,
+                                           options ? "," : "", options ? options : "");
+    if (mount("berth", JAIL_FUSE_DIR, "fuse", MS_NOSUID | MS_NODEV | MS_NOEXEC, all) == 0)
+        return g_steal_fd(&fd);
+    fail_errno(error, "cannot mount a FUSE filesystem");
+    return -1;
 }
 
-static bool populate(const char *program, const char *const *data_dirs, bool with_kvm, GError **error)
+/* Shared with the child, until it execs. */
+typedef struct {
+    const JailNeeds *needs;
+    const SyscallFilter *filter;
+    bool limit_threads;
+    int courier_fd; /* the child's socket for sending its listener back, or -1 */
+} Entry;
+
+typedef union {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
+} Parcel;
+
+static bool send_listener(int courier_fd, int listener_fd)
 {
-    static const char *const system_paths[] = {
-        "usr/lib", "usr/lib64", "lib", "lib64", "etc/ld.so.cache", "dev/null", "dev/urandom", NULL,
+    Parcel parcel = {
+        .header = { .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS },
     };
-    static const char *const library_dirs[] = { "lib", NULL };
-    g_autofree char *bin_dir = g_path_get_dirname(program);
-    g_autofree char *prefix = g_path_get_dirname(bin_dir);
-    return expose_under("/", system_paths, error) && expose_under(prefix, library_dirs, error) &&
-           expose_under(prefix, data_dirs, error) && expose(program, error) &&
-           (!with_kvm || expose("/dev/kvm", error)) && make_mount_point(STAGE "/proc", true, error);
+    memcpy(CMSG_DATA(&parcel.header), &listener_fd, sizeof listener_fd);
+    struct msghdr message = { .msg_control = &parcel, .msg_controllen = sizeof parcel };
+    return sendmsg(courier_fd, &message, 0) == 0 && close(courier_fd) == 0;
 }
 
-/* After the pivot the old root is detached, so no path leads back to the host's files. This /proc shows
- * processes alone, and none of the kernel's settings. */
-bool jail_enter_root(const char *program, const char *const *data_dirs, bool with_kvm, GError **error)
+static bool receive_listener(int courier_fd, int *listener_fd, GError **error)
 {
-    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
-        mount("jail", STAGE, "tmpfs", MS_NOSUID | MS_NODEV, "size=64k,mode=755") < 0)
-        return fail_errno(error, "cannot mount the jail's root");
-    if (!populate(program, data_dirs, with_kvm, error))
-        return false;
-
-    struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID };
-    if (mount_setattr(AT_FDCWD, STAGE, AT_RECURSIVE, &read_only, sizeof read_only) < 0)
-        return fail_errno(error, "cannot make the jail read-only");
-    if (mount("proc", STAGE "/proc", "proc", PROC_FLAGS, "subset=pid") < 0)
-        return fail_errno(error, "cannot mount the jail's /proc");
-    if (chdir(STAGE) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||
-        chdir("/") < 0)
-        return fail_errno(error, "cannot enter the jail");
+    Parcel parcel = { 0 };
+    struct msghdr message = { .msg_control = &parcel, .msg_controllen = sizeof parcel };
+    if (recvmsg(courier_fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) < 0 || !CMSG_FIRSTHDR(&message))
+        return fail(error, BERTH_ERROR_INTERNAL, "the VMM's seccomp listener did not arrive");
+    memcpy(listener_fd, CMSG_DATA(&parcel.header), sizeof *listener_fd);
     return true;
 }
 
-/* To give back a page that the guest has freed, QEMU punches a hole in the memory file and then drops its own
- * copy. The file is sealed, and the failure of the first would keep it from the second, so the hole is made
- * to seem to succeed. */
-static bool ignore_fallocate(void)
+static bool set_limits(const Entry *entry)
 {
-    struct sock_filter rules[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_fallocate, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | 0),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ G_N_ELEMENTS(rules), rules }) ==
-           0;
+    uint64_t file_max_bytes = entry->needs->file_max_bytes;
+    return confine_limit(RLIMIT_NOFILE, FILES_MAX) && confine_limit(RLIMIT_MSGQUEUE, 0) &&
+           confine_limit(RLIMIT_RTPRIO, 0) && confine_limit(RLIMIT_NICE, 0) &&
+           (!entry->limit_threads || confine_limit(RLIMIT_NPROC, THREADS_MAX)) &&
+           (!file_max_bytes || confine_limit(RLIMIT_FSIZE, file_max_bytes));
 }
 
-/* The child is user 0 of its namespace. With NOROOT locked that earns it no capability at exec. */
-static const char *drop_privileges(void *data)
+static const char *lock_up(void *data)
 {
-    if (mount("proc", "/proc", "proc", PROC_FLAGS | MS_RDONLY, "subset=pid") < 0)
+    const Entry *entry = data;
+    if (mount("proc", "/proc", "proc", JAIL_PROC_FLAGS | MS_RDONLY, JAIL_PROC_OPTIONS) < 0)
         return "mount /proc";
-    if (prctl(PR_SET_SECUREBITS, SECBIT_NOROOT | SECBIT_NOROOT_LOCKED) < 0 ||
-        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+    if (sethostname("berth", strlen("berth")) < 0)
+        return "set the host name";
+    if (!confine_forgo_privileges() || !set_limits(entry))
         return "drop privileges";
-    for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++)
-        if (prctl(PR_CAPBSET_DROP, capability) < 0)
-            return "drop capabilities";
-    return ignore_fallocate() ? NULL : "filter system calls";
+    int listener_fd = -1;
+    if (!syscall_filter_apply(entry->filter, entry->courier_fd >= 0 ? &listener_fd : NULL))
+        return "filter system calls";
+    return entry->courier_fd < 0 || send_listener(entry->courier_fd, listener_fd) ? NULL
+                                                                                  : "pass on the listener";
 }
 
-bool jail_spawn(Child *child, const char *const *argv, const int *fds, size_t fd_count, GError **error)
+/* Older kernels count all of a user's threads on the host against that limit. */
+static bool threads_are_counted_by_namespace(void)
 {
+    struct utsname host;
+    return uname(&host) == 0 && strverscmp(host.release, "5.14") >= 0;
+}
+
+typedef struct {
+    Child *child;
+    const SpawnSpec *spec;
+    int network_fd;
+    GError **error;
+    bool started;
+} Visit;
+
+/* A child starts in the network of the thread that made it, and that thread can never return to the host's.
+ */
+static void spawn_from_network(void *data)
+{
+    Visit *visit = data;
+    visit->started = setns(visit->network_fd, CLONE_NEWNET) == 0
+                         ? child_spawn(visit->child, visit->spec, visit->error)
+                         : fail_errno(visit->error, "cannot join the sandbox's network");
+}
+
+static bool spawn_in_network(Child *child, SpawnSpec spec, int network_fd, GError **error)
+{
+    spec.namespaces &= ~CLONE_NEWNET;
+    Visit visit = { child, &spec, network_fd, error };
+    ThreadGroup *group = thread_group_new();
+    thread_start(group, "spawn", spawn_from_network, &visit, error);
+    thread_group_join(group);
+    return visit.started;
+}
+
+bool jail_spawn(const Jail *jail, Child *child, const JailCommand *command, GError **error)
+{
+    g_assert(command->fd_count > STDERR_FILENO && command->fd_count < SPAWN_FDS_MAX);
+    int couriers[2] = { -1, -1 };
+    if (command->listener_fd && socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, couriers) < 0)
+        return fail_errno(error, "socketpair");
+    auto_fd int ours = couriers[0];
+    auto_fd int theirs = couriers[1];
+    int fds[SPAWN_FDS_MAX];
+    memcpy(fds, command->fds, command->fd_count * sizeof *fds);
+    fds[command->fd_count] = theirs;
+
+    const SyscallRule *lists[] = { jail->needs->calls, every_vmm, syscalls_basic, NULL };
+    g_autofree SyscallFilter *filter = syscall_filter_new(lists[0] ? lists : lists + 1);
+    Entry entry = { jail->needs, filter, threads_are_counted_by_namespace(),
+                    theirs >= 0 ? (int)command->fd_count : -1 };
     SpawnSpec spec = {
-        .program = argv[0],
-        .argv = argv,
+        .program = command->argv[0],
+        .argv = command->argv,
         .envp = (const char *[]){ NULL },
         .fds = fds,
-        .fd_count = fd_count,
-        .namespaces = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWNET,
-        .hook = drop_privileges,
+        .fd_count = command->fd_count + 1,
+        .namespaces = SPAWN_ALL_NAMESPACES,
+        .outlives_us = true, /* this thread, that is: the keeper is the first process of its PID namespace */
+        .hook = lock_up,
+        .hook_data = &entry,
     };
-    return child_spawn(child, &spec, error);
+    return (command->network_fd ? spawn_in_network(child, spec, *command->network_fd, error)
+                                : child_spawn(child, &spec, error)) &&
+           (ours < 0 || receive_listener(ours, command->listener_fd, error));
 }

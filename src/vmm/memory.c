@@ -4,7 +4,6 @@
 #include "vmm/memory.h"
 
 #include "base/cleanup.h"
-#include "base/fs.h"
 #include "base/io.h"
 
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
@@ -83,19 +82,14 @@ typedef bool RunFunc(void *data, uint64_t offset, size_t size, GError **error);
 
 static bool each_dirty_run(const GuestMemory *memory, RunFunc *func, void *data, GError **error)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d/pagemap", memory->pid);
-    auto_fd int pagemap = fs_open_read(path, error);
-    if (pagemap < 0)
-        return false;
-
     g_autofree uint64_t *entries = g_new(uint64_t, WINDOW_PAGES);
     uint64_t total = memory->size_bytes / VMM_PAGE_BYTES;
     for (size_t first = 0, count; first < total; first += count) {
         size_t size = WINDOW_PAGES * VMM_PAGE_BYTES;
         uint64_t position = locate(memory, first * VMM_PAGE_BYTES, &size) / VMM_PAGE_BYTES * sizeof *entries;
         count = size / VMM_PAGE_BYTES;
-        if (!io_pread_exact(pagemap, entries, count * sizeof *entries, position, error))
-            return fail_prefix(error, "%s", path);
+        if (!io_pread_exact(memory->pagemap_fd, entries, count * sizeof *entries, position, error))
+            return fail_prefix(error, "the VMM's pagemap");
 
         for (size_t start = 0, end; start < count; start = MAX(end, start + 1)) {
             for (end = start; end < count && end - start < RUN_MAX_PAGES && is_dirty(entries[end]);)

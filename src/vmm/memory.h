@@ -10,6 +10,7 @@
 
 typedef struct {
     pid_t pid;
+    int pagemap_fd;
     uint64_t size_bytes;
     size_t part_count;
     struct {

@@ -4,6 +4,7 @@ vmm_sources = files(
   'disk_server.c',
   'host.c',
   'jail.c',
+  'jail_root.c',
   'memory.c',
   'nbd.c',
   'qemu.c',

@@ -13,8 +13,12 @@
 #include "wire/guest.h"
 
 #include <inttypes.h>
+#include <linux/if_tun.h>
+#include <linux/kvm.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #define PROGRAM "qemu-system-x86_64"
 #define OLDEST_MAJOR 7
@@ -171,7 +175,8 @@ static bool spawn(Qemu *qemu, const VmmSpec *spec, GError **error)
         [FD_INITRAMFS] = spec->initramfs_fd,
     };
     g_auto(GStrv) argv = command_line(spec);
-    return jail_spawn(&qemu->vmm.process, (const char *const *)argv, fds, FD_COUNT, error);
+    JailCommand command = { (const char *const *)argv, fds, FD_COUNT };
+    return jail_spawn(spec->jail, &qemu->vmm.process, &command, error);
 }
 
 static bool qemu_start(Vmm *vmm, const VmmSpec *spec, const Ctx *ctx, GError **error)
@@ -238,10 +243,48 @@ static bool qemu_find_memory(Vmm *vmm, const Ctx *ctx, GError **error)
     return guest_memory_add_part(&vmm->memory, address, vmm->memory.size_bytes, error);
 }
 
+static const SyscallRule calls[] = {
+    SYSCALL_ALLOW_IF(ioctl, ARG_MASKED(1, _IOC_TYPEMASK << _IOC_TYPESHIFT, KVMIO << _IOC_TYPESHIFT)),
+    SYSCALL_ALLOW_IF(ioctl, ARG_IS(1, TUNGETIFF)),
+    SYSCALL_ALLOW_IF(ioctl, ARG_IS(1, TUNGETFEATURES)),
+    SYSCALL_ALLOW_IF(ioctl, ARG_IS(1, TUNSETOFFLOAD)),
+    SYSCALL_ALLOW_IF(ioctl, ARG_IS(1, TUNSETSNDBUF)),
+    SYSCALL_ALLOW_IF(ioctl, ARG_IS(1, TUNGETVNETHDRSZ)),
+    SYSCALL_ALLOW_IF(ioctl, ARG_IS(1, TUNSETVNETHDRSZ)),
+    SYSCALL_ALLOW_IF(ioctl, ARG_IS(1, TUNSETVNETLE)),
+    SYSCALL_ALLOW_IF(ioctl, ARG_IS(1, TUNSETVNETBE)),
+    SYSCALL_ALLOW_IF(prctl, ARG_IS(0, PR_SET_TIMERSLACK)),
+    SYSCALL_ALLOW_IF(prctl, ARG_IS(0, PR_MCE_KILL)),
+    SYSCALL_ALLOW_IF(setsockopt, ARG_IS(1, SOL_SOCKET)),
+    SYSCALL_ALLOW_IF(setsockopt, ARG_IS(1, IPPROTO_TCP)),
+    SYSCALL_ALLOW(signalfd4),
+    SYSCALL_ALLOW(rt_sigtimedwait),
+    SYSCALL_ALLOW(rt_sigpending),
+    SYSCALL_ALLOW(pipe2),
+    SYSCALL_ALLOW(membarrier),
+    SYSCALL_ALLOW(getresuid),
+    SYSCALL_ALLOW(getresgid),
+    /* To give back a page that the guest has freed, QEMU punches a hole in the memory file and then drops its
+     * own copy. The file is sealed, and the failure of the first would keep it from the second, so the hole
+     * is made to seem to succeed. */
+    SYSCALL_ANSWER(fallocate, 0),
+    /* It, or one of its libraries, tries these and does without. */
+    SYSCALL_ANSWER(io_uring_setup, ENOSYS),
+    SYSCALL_ANSWER(userfaultfd, ENOSYS),
+    SYSCALL_ANSWER(memfd_create, ENOSYS),
+    SYSCALL_ANSWER(seccomp, ENOSYS),
+    SYSCALL_ANSWER(get_mempolicy, ENOSYS),
+    SYSCALL_ANSWER(set_mempolicy, ENOSYS),
+    SYSCALL_ANSWER(mbind, 0),
+    SYSCALLS_END,
+};
+
 const VmmDriver qemu_driver = {
     .name = "qemu",
     .instance_bytes = sizeof(Qemu),
-    .data_dirs = (const char *const[]){ "share/qemu", "share/seabios", NULL },
+    .jail = { .data_dirs = (const char *const[]){ "share/qemu", "share/seabios", NULL },
+              .calls = calls,
+              .file_max_bytes = VMM_STATE_MAX_BYTES },
     .find = qemu_find,
     .start = qemu_start,
     .clear = qemu_clear,

@@ -1,11 +1,13 @@
 #include "vmm/vmm.h"
 
+#include "base/cleanup.h"
 #include "base/fs.h"
 #include "base/io.h"
 #include "vmm/cpu.h"
 #include "vmm/driver.h"
 #include "vmm/jail.h"
 
+#include <fcntl.h>
 #include <signal.h>
 
 static const VmmDriver *driver_named(const char *name, GError **error)
@@ -45,10 +47,16 @@ char *vmm_kernel_arguments(const VmmShape *shape, const char *reboot)
     return g_string_free(arguments, FALSE);
 }
 
-bool vmm_confine(const VmmShape *shape, GError **error)
+Jail *vmm_confine(const VmmShape *shape, int devices_fd, GError **error)
 {
     const VmmDriver *driver = driver_named(shape->name, error);
-    return driver && jail_enter_root(shape->program, driver->data_dirs, shape->accelerated, error);
+    return driver ? jail_enter(&driver->jail, shape->program, shape->accelerated, devices_fd, error) : NULL;
+}
+
+static int open_in_proc(const Vmm *vmm, const char *name, GError **error)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/%s", vmm->process.pid, name);
+    return fs_open_read(path, error);
 }
 
 Vmm *vmm_start(const VmmSpec *spec, const Ctx *ctx, GError **error)
@@ -57,15 +65,22 @@ Vmm *vmm_start(const VmmSpec *spec, const Ctx *ctx, GError **error)
     if (!driver)
         return NULL;
     g_autoptr(Vmm) vmm = g_malloc0(driver->instance_bytes);
-    *vmm =
-        (Vmm){ .driver = driver, .process = CHILD_INIT, .memory.size_bytes = spec->shape.memory_mib * MIB };
-    return driver->start(vmm, spec, ctx, error) ? g_steal_pointer(&vmm) : NULL;
+    *vmm = (Vmm){ .driver = driver,
+                  .process = CHILD_INIT,
+                  .memory = { .size_bytes = spec->shape.memory_mib * MIB, .pagemap_fd = -1 },
+                  .usage_fd = -1 };
+    bool started = driver->start(vmm, spec, ctx, error) &&
+                   (vmm->memory.pagemap_fd = open_in_proc(vmm, "pagemap", error)) >= 0 &&
+                   (vmm->usage_fd = open_in_proc(vmm, "statm", error)) >= 0;
+    return started ? g_steal_pointer(&vmm) : NULL;
 }
 
 void vmm_free(Vmm *vmm)
 {
     child_clear(&vmm->process);
     vmm->driver->clear(vmm);
+    fd_close(&vmm->memory.pagemap_fd);
+    fd_close(&vmm->usage_fd);
     g_free(vmm);
 }
 
@@ -112,8 +127,10 @@ bool vmm_write_pages(Vmm *vmm, const Ctx *ctx, uint64_t offset, const void *page
 
 int vmm_open_usage(const Vmm *vmm, GError **error)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d/statm", vmm->process.pid);
-    return fs_open_read(path, error);
+    int fd = fcntl(vmm->usage_fd, F_DUPFD_CLOEXEC, 0);
+    if (fd < 0)
+        fail_errno(error, "cannot pass on the VMM's usage");
+    return fd;
 }
 
 int vmm_exit_fd(const Vmm *vmm)

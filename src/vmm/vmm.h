@@ -4,6 +4,7 @@
 #include "base/ctx.h"
 #include "vmm/disk.h"
 #include "vmm/host.h"
+#include "vmm/jail.h"
 #include "wire/codec.h"
 
 /* The part of a machine's description that is not descriptors. */
@@ -18,6 +19,7 @@ CodecFunc vmm_shape_codec;
 /* The descriptors are borrowed. A guest either boots from a kernel or is restored on a memory image. */
 typedef struct {
     VmmShape shape;
+    Jail *jail;
     int kernel_fd, initramfs_fd;
     int memory_fd; /* -1 to boot. Sealed, and mapped privately */
     VmmDisk root_disk, system_disk;
@@ -29,11 +31,10 @@ typedef struct {
 /* Calls on one Vmm must not overlap. A VMM that a guest has taken over can answer anything, or nothing. */
 typedef struct Vmm Vmm;
 
-/* Makes the calling process's root directory hold only what this VMM needs. Call it once, before
- * vmm_start(), in mount and PID namespaces of one's own. */
-bool vmm_confine(const VmmShape *shape, GError **error);
+/* jail_enter(), with what this VMM needs. Call it once, in mount and PID namespaces of one's own. */
+Jail *vmm_confine(const VmmShape *shape, int devices_fd, GError **error);
 
-/* Starts the VMM in nested namespaces, with the guest paused. It is killed when the calling thread ends. */
+/* Starts the VMM in that jail, with the guest paused. The other calls then open no file. */
 Vmm *vmm_start(const VmmSpec *spec, const Ctx *ctx, GError **error);
 void vmm_free(Vmm *vmm);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Vmm, vmm_free)
