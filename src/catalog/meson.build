@@ -4,6 +4,7 @@ catalog_sources = files(
   'catalog.c',
   'db.c',
   'idempotency_keys.c',
+  'installation.c',
   'operations.c',
   'organizations.c',
   'packs.c',

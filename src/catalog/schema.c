@@ -12,6 +12,8 @@ static const char *const first_tables[] = {
     "  idempotency_bytes BIGINT NOT NULL DEFAULT 0,"
     "  created_us BIGINT NOT NULL)",
 
+    "CREATE TABLE installation (name TEXT NOT NULL PRIMARY KEY, sealed BYTEA NOT NULL)",
+
     "CREATE TABLE api_keys ("
     "  id BYTEA NOT NULL PRIMARY KEY,"
     "  org BYTEA NOT NULL REFERENCES organizations (id),"

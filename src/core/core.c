@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "core/admission.h"
 #include "core/adopt.h"
+#include "core/authority.h"
 #include "core/bases.h"
 #include "core/host.h"
 #include "core/housekeeping.h"
@@ -50,7 +51,7 @@ static bool open_data(Core *core, GError **error)
     return (core->catalog = catalog_open_sqlite(catalog_path, error)) &&
            orgs_exist(core->catalog, &has_orgs, error) &&
            (core->keyring = keyring_open_file(key_path, !has_orgs, error)) &&
-           (core->org_keys = orgs_open(core, error));
+           (core->org_keys = orgs_open(core, error)) && (core->authority = core_authority_open(core, error));
 }
 
 static bool open_store(Core *core, GError **error)
@@ -130,6 +131,7 @@ void core_close(Core *core)
     g_clear_pointer(&core->store, store_close);
     g_clear_pointer(&core->admission, admission_free);
     g_clear_pointer(&core->idempotency, idempotency_free);
+    g_clear_pointer(&core->authority, authority_free);
     g_clear_pointer(&core->org_keys, orgs_close);
     g_clear_pointer(&core->keyring, keyring_free);
     g_clear_pointer(&core->catalog, catalog_close);

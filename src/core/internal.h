@@ -16,6 +16,7 @@ struct Core {
     Store *store;
     Keyring *keyring;
     struct OrgKeys *org_keys;
+    struct Authority *authority;
     struct Idempotency *idempotency;
     const char *node;
 

@@ -9,6 +9,7 @@ core_sources = files(
   'admission.c',
   'adopt.c',
   'agent.c',
+  'authority.c',
   'base.c',
   'bases.c',
   'capture.c',
