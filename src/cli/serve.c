@@ -13,7 +13,7 @@
 /* The HTTP server takes its port before the core is opened, so that a port in use disturbs nothing. Its
  * handlers find the API here, where it is put before the first connection is accepted. */
 typedef struct {
-    const Config *config;
+    Config *config;
     LocalKind kind;
     TlsConfig *tls;
     HttpServer *http;
@@ -100,6 +100,7 @@ static bool take_port(Server *server, GError **error)
         return false;
 
     const Address *bound = http_server_address(server->http);
+    server->config->server.bound_port = bound->port;
     server->url = format_url(&spec.listen, bound, server->tls);
     if (!server->tls && !address_is_loopback(bound))
         log_warning("listening on %s without TLS: API keys and sandboxes' data cross the network in the "
@@ -145,7 +146,7 @@ static void server_clear(Server *server)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Server, server_clear)
 
-static bool serve_standing(const Config *config, Latch *stop, GError **error)
+static bool serve_standing(Config *config, Latch *stop, GError **error)
 {
     g_auto(Server) server = { .config = config, .kind = LOCAL_STANDING, .url_fd = -1 };
     if (!server_start(&server, error) || !ctx_wait_latch(ctx_background(), stop, error))

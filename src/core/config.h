@@ -15,6 +15,7 @@ typedef struct {
     struct {
         char *data_dir;
         char *listen;
+        uint16_t bound_port; /* no setting: the server fills it in once it has taken its port */
         char *tls_cert, *tls_key;
         char *public_url, *sandbox_domain;
         uint32_t max_connections;

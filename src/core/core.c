@@ -6,6 +6,7 @@
 #include "core/adopt.h"
 #include "core/authority.h"
 #include "core/bases.h"
+#include "core/egress.h"
 #include "core/host.h"
 #include "core/housekeeping.h"
 #include "core/idempotency.h"
@@ -40,6 +41,11 @@ static bool lock_data_dir(Core *core, GError **error)
             "another server is using the data directory %s; stop it, or give this one another --data-dir",
             directory);
     return !refusal || fail_with(error, refusal);
+}
+
+static bool open_egress(Core *core, GError **error)
+{
+    return (core->dialer = egress_open_dialer(core->config, error));
 }
 
 static bool open_data(Core *core, GError **error)
@@ -103,8 +109,8 @@ Core *core_open(const Config *config, GError **error)
                     .workers = thread_group_new(),
                     .closing = latch_new() };
     core->ctx = ctx_with_cancel(ctx_background(), core->closing);
-    return lock_data_dir(core, error) && open_data(core, error) && open_store(core, error) &&
-                   make_parts(core, error) && start_work(core, error)
+    return open_egress(core, error) && lock_data_dir(core, error) && open_data(core, error) &&
+                   open_store(core, error) && make_parts(core, error) && start_work(core, error)
                ? g_steal_pointer(&core)
                : NULL;
 }
@@ -131,6 +137,7 @@ void core_close(Core *core)
     g_clear_pointer(&core->store, store_close);
     g_clear_pointer(&core->admission, admission_free);
     g_clear_pointer(&core->idempotency, idempotency_free);
+    g_clear_pointer(&core->dialer, dialer_unref);
     g_clear_pointer(&core->authority, authority_free);
     g_clear_pointer(&core->org_keys, orgs_close);
     g_clear_pointer(&core->keyring, keyring_free);

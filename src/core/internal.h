@@ -17,6 +17,7 @@ struct Core {
     Keyring *keyring;
     struct OrgKeys *org_keys;
     struct Authority *authority;
+    struct Dialer *dialer;
     struct Idempotency *idempotency;
     const char *node;
 

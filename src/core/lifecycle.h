@@ -7,6 +7,7 @@
 
 #include "catalog/operations.h"
 #include "core/core.h"
+#include "gateway/policy.h"
 
 #define SANDBOX_NAME_MAX_BYTES 256
 #define SANDBOX_METADATA_MAX_KEYS 64
@@ -29,6 +30,7 @@ typedef struct {
     IdleAction idle_action;
     int64_t snapshot_interval_ms; /* 0 is off */
     OnFailure on_failure;
+    Policy *policy; /* NULL lets nothing out */
     /* In place of a template, or NULL. The snapshot's variables apply if `env` is NULL. */
     const Uuid *snapshot;
     bool boot; /* from the snapshot's disk, even if it has memory; the size can then differ */
@@ -41,6 +43,7 @@ typedef struct {
     const IdleAction *idle_action;
     const int64_t *snapshot_interval_ms;
     const OnFailure *on_failure;
+    Policy *policy;
 } SandboxChange;
 
 /* Refused with INVALID, NOT_FOUND for an unknown template or snapshot, PRECONDITION for saved memory that

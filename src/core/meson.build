@@ -19,6 +19,7 @@ core_sources = files(
   'config.c',
   'core.c',
   'creation.c',
+  'egress.c',
   'feed.c',
   'file_stream.c',
   'file_tree.c',

@@ -9,7 +9,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_autoptr(GError) error = NULL;
     g_autoptr(json_t) body = body_parse(size ? (const char *)data : "", size, &error);
     g_assert(!body || json_is_object(body));
-    if (body && network_policy_check(body, &error))
+    g_autoptr(Policy) policy = NULL;
+    if (body && network_policy_read(body, &policy, &error))
         return 0;
 
     g_autoptr(json_t) answer = error_json(error, "id");

@@ -54,7 +54,7 @@ static bool read_settings(const json_t *body, SandboxSpec *spec, GError **error)
         return false;
     spec->idle_action = (IdleAction)idle_action;
     spec->on_failure = (OnFailure)on_failure;
-    return network_policy_check(body, error);
+    return network_policy_read(body, &spec->policy, error);
 }
 
 static bool read_resources(const json_t *body, Resources *size, GError **error)
@@ -93,6 +93,11 @@ bool spec_fields_read(const json_t *body, SpecFields *fields, GError **error)
     return true;
 }
 
+void spec_fields_clear(SpecFields *fields)
+{
+    g_clear_pointer(&fields->spec.policy, policy_unref);
+}
+
 bool change_fields_read(const json_t *body, ChangeFields *fields, GError **error)
 {
     *fields = (ChangeFields){ .no_metadata = json_object() };
@@ -105,6 +110,7 @@ bool change_fields_read(const json_t *body, ChangeFields *fields, GError **error
         .idle_action = is_given(body, "idle_action") ? &values->idle_action : NULL,
         .snapshot_interval_ms = field_find(body, "snapshot_interval") ? &values->snapshot_interval_ms : NULL,
         .on_failure = is_given(body, "on_failure") ? &values->on_failure : NULL,
+        .policy = values->policy,
     };
     return true;
 }
@@ -112,4 +118,5 @@ bool change_fields_read(const json_t *body, ChangeFields *fields, GError **error
 void change_fields_clear(ChangeFields *fields)
 {
     json_decref(fields->no_metadata);
+    g_clear_pointer(&fields->values.policy, policy_unref);
 }

@@ -11,6 +11,8 @@ typedef struct {
 } SpecFields;
 
 bool spec_fields_read(const json_t *body, SpecFields *fields, GError **error);
+void spec_fields_clear(SpecFields *fields);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SpecFields, spec_fields_clear)
 
 /* What an update and a fork take. `change` points into the struct, at the fields that were given. */
 typedef struct {

@@ -10,7 +10,7 @@
 
 static bool create_sandbox(Request *request, GError **error)
 {
-    SpecFields fields;
+    g_auto(SpecFields) fields = { 0 };
     return spec_fields_read(request->body, &fields, error) &&
            reply_accepted(request,
                           sandbox_create(request->core, request->ctx, &request->caller, &fields.spec, error));
