@@ -2,6 +2,7 @@
 
 #include "environment.h"
 #include "paths.h"
+#include "trust.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -88,7 +89,7 @@ char **account_environment(const User *user, bool terminal, StringList overrides
         end = stpcpy(end, "TERM=xterm-256color") + 1;
 
     hold(&lock);
-    StringList layers[] = { { own, (uint32_t)(end - own) }, defaults.env, overrides };
+    StringList layers[] = { { own, (uint32_t)(end - own) }, trust_variables(), defaults.env, overrides };
     char **environment = environment_merge(layers, COUNT_OF(layers));
     if (!environment)
         error_set_errno(error, "cannot build the command's environment");

@@ -1,6 +1,6 @@
 # These need no guest, so the unit tests build them too.
 guest_logic_sources = files('budget.c', 'environment.c', 'journal.c', 'outside.c',
-  'passwd.c', 'paths.c', 'util.c')
+  'passwd.c', 'paths.c', 'pem.c', 'util.c')
 guest_logic_dep = declare_dependency(
   sources: [guest_logic_sources, wire_shared_sources],
   include_directories: [src_include, include_directories('..')],
@@ -28,6 +28,7 @@ guest_agent = executable('berth-guest', wire_shared_sources, guest_logic_sources
   'server.c',
   'streams.c',
   'tree.c',
+  'trust.c',
   'upload.c',
   'walk.c',
   include_directories: src_include,

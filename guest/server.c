@@ -7,6 +7,7 @@
 #include "machine.h"
 #include "ports.h"
 #include "tree.h"
+#include "trust.h"
 
 #include <stdatomic.h>
 #include <sys/eventfd.h>
@@ -29,6 +30,7 @@ static const Call CALLS[] = {
     [GUEST_START] = { call_start, .urgent = true },
     [GUEST_STATS] = { call_stats, .urgent = true },
     [GUEST_SYNC] = { call_sync, .urgent = true },
+    [GUEST_TRUST] = { call_trust },
     [GUEST_SPAWN] = { call_spawn },
     [GUEST_ATTACH] = { call_attach },
     [GUEST_INPUT] = { call_input, .host_streams = true },

@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "catalog/bases.h"
 #include "core/capture.h"
+#include "core/guest_roots.h"
 #include "core/internal.h"
 #include "core/prime.h"
 #include "core/roots.h"
@@ -158,12 +159,13 @@ static bool load(Core *core, Base *base, GBytes *root, GError **error)
            (base->image = memory_image_get(core, &core->ctx, base->manifest, false, error));
 }
 
-static Digest key_of(const Template *template, const VmmHost *host, Resources resources)
+static Digest key_of(const Core *core, const Template *template, const VmmHost *host, Resources resources)
 {
     g_autofree char *vmm = vmm_host_fingerprint(host);
-    g_autofree char *facts = g_strdup_printf(BERTH_VERSION " %s %s %s %u %u %u", template->digest,
-                                             digest_format(&template->system_digest).text, vmm,
-                                             resources.vcpus, resources.memory_mib, resources.disk_mib);
+    Digest roots = guest_roots_digest(core->guest_roots);
+    g_autofree char *facts = g_strdup_printf(
+        BERTH_VERSION " %s %s %s %s %u %u %u", template->digest, digest_format(&template->system_digest).text,
+        digest_format(&roots).text, vmm, resources.vcpus, resources.memory_mib, resources.disk_mib);
     return crypto_sha256(facts, strlen(facts));
 }
 
@@ -171,7 +173,7 @@ Base *base_open(Core *core, Template *template, const VmmHost *host, Resources r
                 const Progress *progress, GError **error)
 {
     g_autoptr(Base) base = g_atomic_rc_box_new0(Base);
-    *base = (Base){ template_ref(template), vmm_host_copy(host), key_of(template, host, resources) };
+    *base = (Base){ template_ref(template), vmm_host_copy(host), key_of(core, template, host, resources) };
     g_autoptr(GError) failure = NULL;
     g_autoptr(GBytes) known = find(core, &base->key, &failure);
     if (load(core, base, known, &failure))

@@ -7,6 +7,7 @@
 #include "core/authority.h"
 #include "core/bases.h"
 #include "core/egress.h"
+#include "core/guest_roots.h"
 #include "core/host.h"
 #include "core/housekeeping.h"
 #include "core/idempotency.h"
@@ -71,6 +72,8 @@ static bool open_store(Core *core, GError **error)
 
 static bool make_parts(Core *core, GError **error)
 {
+    if (!(core->guest_roots = guest_roots_new(core_authority_pem(core), core->config->egress.ca_file, error)))
+        return false;
     core->admission = admission_new(core->config);
     core->sandboxes = sandboxes_new();
     core->visits = visits_new();
@@ -139,6 +142,7 @@ void core_close(Core *core)
     g_clear_pointer(&core->idempotency, idempotency_free);
     g_clear_pointer(&core->dialer, dialer_unref);
     g_clear_pointer(&core->authority, authority_free);
+    g_clear_pointer(&core->guest_roots, guest_roots_free);
     g_clear_pointer(&core->org_keys, orgs_close);
     g_clear_pointer(&core->keyring, keyring_free);
     g_clear_pointer(&core->catalog, catalog_close);

@@ -19,6 +19,7 @@ struct Core {
     struct Authority *authority;
     struct Dialer *dialer;
     struct Idempotency *idempotency;
+    struct GuestRoots *guest_roots;
     const char *node;
 
     char *run_dir; /* holds the keepers' sockets */

@@ -25,6 +25,7 @@ core_sources = files(
   'file_tree.c',
   'files.c',
   'fork.c',
+  'guest_roots.c',
   'host.c',
   'housekeeping.c',
   'idempotency.c',

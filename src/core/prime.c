@@ -53,6 +53,13 @@ bool prime_start(Machine *machine, const Ctx *ctx, const Identity *identity, boo
     return start_on_time(machine, ctx, &start, error);
 }
 
+bool prime_trust(Machine *machine, const Ctx *ctx, const GuestTrust *trust, GError **error)
+{
+    g_autoptr(AgentCall) call = agent_call_open_machine(machine, ctx, error);
+    return (call && exchange(call, ctx, GUEST_TRUST, guest_trust_codec, trust, error)) ||
+           fail_prefix(error, "cannot make the guest trust the gateway");
+}
+
 void prime_clock(Machine *machine, const Ctx *ctx)
 {
     Ctx brief = ctx_with_timeout(ctx, CLOCK_TIMEOUT_MS);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/machine.h"
+#include "wire/guest.h"
 
 typedef struct {
     const Uuid *sandbox; /* NULL for a machine that belongs to nobody yet */
@@ -13,6 +14,8 @@ typedef struct {
  * reseeds the kernel's generator. With an `identity` it also gets a new host name, machine id and boot id,
  * and its defaults for commands. With `disconnect`, its connections to the outside are reset. */
 bool prime_start(Machine *machine, const Ctx *ctx, const Identity *identity, bool disconnect, GError **error);
+
+bool prime_trust(Machine *machine, const Ctx *ctx, const GuestTrust *trust, GError **error);
 
 /* These two are for a guest that may be busy or hostile, and must not hold up what is being done to it: they
  * wait only briefly, and cannot fail. The first is for after a pause, through which all its clocks stood

@@ -4,7 +4,9 @@
 #include "base/fs.h"
 #include "base/io.h"
 #include "core/feed.h"
+#include "core/guest_roots.h"
 #include "core/internal.h"
+#include "core/prime.h"
 #include "wire/guest.h"
 
 /* Writing a manifest's pages into each VMM is quickest for a few, and lets the guest give them back when it
@@ -139,6 +141,18 @@ static bool plan_memory(Start *start, uint32_t copies, GError **error)
     return true;
 }
 
+/* A sandbox's own disk may be full, and its owner must still be able to come and make room. */
+static bool install_roots(const Start *start, Machine *machine, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    if (prime_trust(machine, start->ctx, guest_roots_message(start->core->guest_roots), &failure))
+        return true;
+    if (uuid_is_nil(&start->manifest->sandbox))
+        return fail_with(error, failure);
+    log_warning("machine %s: %s", id_format("", machine_id(machine)).text, failure->message);
+    return true;
+}
+
 Machine *machine_start(Core *core, const Ctx *ctx, const Manifest *manifest, StartOptions options,
                        GError **error)
 {
@@ -159,10 +173,10 @@ Machine *machine_start(Core *core, const Ctx *ctx, const Manifest *manifest, Sta
     for (int i = 0; i < KEEPER_FD_COUNT; i++)
         start.plan.fds[i] = -1;
 
-    Machine *machine = NULL;
+    g_autoptr(MachineOnTrial) machine = NULL;
     if (plan_memory(&start, options.copies, error) && plan_disks(&start, options.local, error))
         machine = machine_launch(core, &start.plan, g_steal_pointer(&start.image), &bounded, error);
     if (!machine && ctx_check(ctx, NULL))
         fail_prefix(error, "cannot %s the guest", boots ? "boot" : "restore");
-    return machine;
+    return machine && (!boots || install_roots(&start, machine, error)) ? g_steal_pointer(&machine) : NULL;
 }

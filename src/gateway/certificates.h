@@ -23,3 +23,5 @@ GBytes *authority_issue(const Authority *authority, GError **error);
  * `ca_file` unless it is NULL. All keepers share it, and each parses only the roots that it meets. Fails with
  * INVALID, and returns -1. */
 int trust_pack(const char *ca_file, GError **error);
+/* The DER of each certificate in `ca_file`, as GBytes. With NULL, of the host's roots, which cannot fail. */
+GPtrArray *trust_list(const char *ca_file, GError **error);

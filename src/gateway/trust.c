@@ -121,6 +121,23 @@ int trust_pack(const char *ca_file, GError **error)
     return fs_sealed_copy("berth-trust", bytes, error);
 }
 
+GPtrArray *trust_list(const char *ca_file, GError **error)
+{
+    g_autoptr(GArray) index = g_array_new(FALSE, FALSE, sizeof(Entry));
+    g_autoptr(GByteArray) certificates = g_byte_array_new();
+    Packer packer = { index, certificates };
+    if (!ca_file)
+        add_host_roots(&packer);
+    else if (!add_file(&packer, ca_file, error))
+        return NULL;
+    GPtrArray *list = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
+    for (unsigned i = 0; i < index->len; i++) {
+        const Entry *entry = &g_array_index(index, Entry, i);
+        g_ptr_array_add(list, g_bytes_new(certificates->data + entry->offset, entry->size));
+    }
+    return list;
+}
+
 typedef struct {
     int fd;
     X509_STORE_CTX *check;

@@ -29,6 +29,15 @@ void guest_start_codec(Codec *codec, void *message)
     codec_string_list(codec, &start->env);
 }
 
+void guest_trust_codec(Codec *codec, void *message)
+{
+    GuestTrust *trust = message;
+    codec_string(codec, &trust->roots);
+    codec_string_list(codec, &trust->subject_hashes);
+    codec_string(codec, &trust->public_roots);
+    codec_slice(codec, &trust->java_store);
+}
+
 void guest_stats_codec(Codec *codec, void *message)
 {
     GuestStats *stats = message;

@@ -8,6 +8,7 @@
  *   START                   -> OK
  *   STATS                   -> STATS
  *   SYNC                    -> OK                       flushes the guest's dirty pages to its disk
+ *   TRUST                   -> OK                       repeatable; sent after each boot
  *   SPAWN                   -> STARTED (OUTPUT | GAP)* EXITED, or OK with GUEST_SPAWN_CHECK
  *   ATTACH                  -> STARTED (OUTPUT | GAP)* EXITED
  *   INPUT DATA* END         -> OK
@@ -63,6 +64,7 @@ typedef enum {
     GUEST_START = 11, /* GuestStart */
     GUEST_STATS = 12, /* empty; the reply is GuestStats */
     GUEST_SYNC = 13,
+    GUEST_TRUST = 14, /* GuestTrust */
 
     GUEST_SPAWN = 20,       /* GuestSpawn */
     GUEST_ATTACH = 21,      /* GuestAttach */
@@ -127,6 +129,14 @@ typedef struct {
     const char *cwd;  /* "" is the user's home */
     StringList env;   /* NAME=value; later ones win */
 } GuestStart;
+
+/* The roots that the guest's programs are to trust, in place of those that an earlier TRUST gave. */
+typedef struct {
+    const char *roots;         /* PEM */
+    StringList subject_hashes; /* of each of them, as OpenSSL names its links */
+    const char *public_roots;  /* PEM, for an image that has none */
+    Slice java_store;          /* of both kinds */
+} GuestTrust;
 
 typedef struct {
     uint64_t cpu_used_us; /* since boot, over all vCPUs */
@@ -250,6 +260,7 @@ typedef struct {
 } GuestDial;
 
 CodecFunc guest_dial_codec;
-CodecFunc guest_error_codec, guest_hello_codec, guest_start_codec, guest_stats_codec, guest_id_codec,
-    guest_spawn_codec, guest_attach_codec, guest_signal_codec, guest_resize_codec, guest_started_codec,
-    guest_output_codec, guest_exit_codec, guest_process_codec, guest_file_request_codec, guest_entry_codec;
+CodecFunc guest_error_codec, guest_hello_codec, guest_start_codec, guest_trust_codec, guest_stats_codec,
+    guest_id_codec, guest_spawn_codec, guest_attach_codec, guest_signal_codec, guest_resize_codec,
+    guest_started_codec, guest_output_codec, guest_exit_codec, guest_process_codec, guest_file_request_codec,
+    guest_entry_codec;
