@@ -7,9 +7,18 @@ gateway_deps = [
 # Where a connection may go.
 gateway_sources = files(
   'decision.c',
+  'decision_queue.c',
   'dialer.c',
+  'dns.c',
+  'dns_server.c',
+  'flow.c',
+  'flow_serve.c',
+  'gateway.c',
+  'greeting.c',
+  'hello.c',
   'messages.c',
   'name.c',
+  'name_table.c',
   'passage.c',
   'policy.c',
   'policy_codec.c',
@@ -17,6 +26,7 @@ gateway_sources = files(
   'reach.c',
   'resolver.c',
   'rule.c',
+  'verdict.c',
 )
 
 # What its requests may say.

@@ -4,7 +4,6 @@
 #include "gateway/passage.h"
 
 #include "base/cleanup.h"
-#include "base/duplex.h"
 
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -20,6 +19,7 @@ static atomic_int pipes_in_use;
 typedef struct {
     Passage *passage;
     atomic_bool broken; /* a write has failed, so an end of stream may be a reset that the write consumed */
+    bool held_back;
 } Run;
 
 typedef struct {
@@ -149,9 +149,12 @@ static bool run_direction(Run *run, const Ctx *ctx, bool outward, GError **error
            ((!(source.revents & POLLERR) && !run->broken) || fail_reset(error));
 }
 
-static bool run_outward(void *run, const Ctx *ctx, GError **error)
+static bool run_outward(void *data, const Ctx *ctx, GError **error)
 {
-    return run_direction(run, ctx, true, error);
+    Run *run = data;
+    const Passage *passage = run->passage;
+    run->held_back = passage->open_outward && !passage->open_outward(passage->open_data, ctx, error);
+    return !run->held_back && run_direction(run, ctx, true, error);
 }
 
 static bool run_inward(void *run, const Ctx *ctx, GError **error)
@@ -164,7 +167,8 @@ bool passage_run(Passage *passage, const Ctx *ctx, GError **error)
     Run run = { .passage = passage };
     if (duplex_run(ctx, run_inward, run_outward, &run, DUPLEX_UNTIL_BOTH, error))
         return true;
-    stream_abort(passage->guest);
+    if (!run.held_back)
+        stream_abort(passage->guest);
     stream_abort(passage->upstream);
     return false;
 }

@@ -1,6 +1,7 @@
 /* Carries a connection's bytes both ways, untouched. */
 #pragma once
 
+#include "base/duplex.h"
 #include "http/stream.h"
 
 typedef struct {
@@ -10,6 +11,10 @@ typedef struct {
     /* As WebConnection's. It is called from two threads. */
     bool (*pass)(void *flow, const Ctx *ctx, bool outward, size_t size, GError **error);
     void *flow;
+    /* If set, nothing goes outward until it has returned, while bytes already come in. If it fails, so does
+     * the passage, but the guest's stream is left as it is. */
+    DuplexFunc *open_outward;
+    void *open_data;
 
     uint64_t sent_bytes, received_bytes; /* are added to */
 } Passage;

@@ -24,24 +24,49 @@
 #define CONTROL_TAP "control"
 /* Bounds the host memory that a guest can fill by writing to a reader that has stalled. */
 #define CONTROL_BUFFER_BYTES (256 * 1024)
+#define DNS_PORT 53
+#define GATEWAY_PORT 1
+#define BACKLOG 1024
 
-/* With no uplink nothing could leave in any case. The rules make that a prompt refusal instead of a timeout,
- * and keep the guest's own NIC away from the control link. */
+/* With no uplink nothing could leave in any case. The rules bring the guest's TCP and DNS to the gateway,
+ * make the rest a prompt refusal instead of a timeout, and keep the guest's own NIC away from the control
+ * link. */
+/* clang-format off */
+#define FROM_GUEST "    iifname \"" NET_TAP "\" "
+#define FROM_AGENT "    iifname \"" CONTROL_TAP "\" "
+#define DNS G_STRINGIFY(DNS_PORT)
 static const char rules[] =
     "table inet berth {\n"
     "  chain prerouting {\n"
     "    type filter hook prerouting priority raw; policy drop;\n"
-    "    iifname \"" CONTROL_TAP "\" tcp sport " G_STRINGIFY(
-        GUEST_CONTROL_PORT) " accept\n"
-                            "    iifname \"" NET_TAP "\" meta l4proto 6 reject with tcp reset\n"
-                            "    iifname \"" NET_TAP "\" meta nfproto ipv4 reject\n"
-                            "  }\n"
-                            "  chain forward {\n"
-                            "    type filter hook forward priority filter; policy drop;\n"
-                            "  }\n"
-                            "}\n";
+    FROM_AGENT "tcp sport " G_STRINGIFY(GUEST_CONTROL_PORT) " notrack accept\n"
+    FROM_GUEST "ip saddr " GUEST_NET_ADDRESS " ip protocol 6 accept\n"
+    FROM_GUEST "ip saddr " GUEST_NET_ADDRESS " udp dport " DNS " accept\n"
+    FROM_GUEST "ip saddr " GUEST_NET_ADDRESS " reject\n"
+    "  }\n"
+    "  chain output {\n"
+    "    type filter hook output priority raw;\n"
+    "    oifname \"" CONTROL_TAP "\" notrack\n"
+    "  }\n"
+    "  chain to_gateway {\n"
+    "    type nat hook prerouting priority dstnat;\n"
+    FROM_GUEST "th dport " DNS " redirect\n"
+    FROM_GUEST "ip protocol 6 redirect to :" G_STRINGIFY(GATEWAY_PORT) "\n"
+    "  }\n"
+    "  chain input {\n"
+    "    type filter hook input priority filter; policy drop;\n"
+    FROM_AGENT "accept\n"
+    FROM_GUEST "ip daddr " GUEST_GATEWAY_ADDRESS " accept\n"
+    "  }\n"
+    "  chain forward {\n"
+    "    type filter hook forward priority filter; policy drop;\n"
+    "  }\n"
+    "}\n";
+/* clang-format on */
 
 struct Network {
+    GatewaySockets gateway;
+
     pthread_mutex_t turn; /* one question at a time */
     sem_t asked, answered;
     int answer; /* a socket, or minus errno */
@@ -61,12 +86,32 @@ typedef struct {
     short flags;
 } Tap;
 
-/* These only spare the guest some noise and delay, and a container's /proc/sys can be read-only. */
-static void tune(const char *path, const char *value)
+/* Nothing depends on these, and a container's /proc/sys can be read-only. */
+static void tune(void)
 {
-    auto_fd int fd = open(path, O_WRONLY | O_CLOEXEC);
-    if (fd >= 0 && write(fd, value, strlen(value)) < 0)
-        return;
+    static const struct {
+        const char *name, *value;
+    } settings[] = {
+        { "ipv6/conf/default/disable_ipv6", "1" },
+        { "ipv4/icmp_ratemask", "0" },
+        /* The link has next to no delay, so small buffers are as fast, and a guest can pin less memory. */
+        { "ipv4/tcp_rmem", "4096 131072 2097152" },
+        { "ipv4/tcp_wmem", "4096 65536 2097152" },
+        /* A guest that has forgotten a connection answers a probe with a reset. A paused one has two hours.
+         */
+        { "ipv4/tcp_keepalive_time", "120" },
+        { "ipv4/tcp_keepalive_intvl", "60" },
+        { "ipv4/tcp_keepalive_probes", "120" },
+        /* Tracked connections share one hash table with the host's. */
+        { "netfilter/nf_conntrack_udp_timeout", "5" },
+        { "netfilter/nf_conntrack_tcp_timeout_time_wait", "5" },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(settings); i++) {
+        g_autofree char *path = g_strconcat("/proc/sys/net/", settings[i].name, NULL);
+        auto_fd int fd = open(path, O_WRONLY | O_CLOEXEC);
+        if (fd >= 0)
+            (void)!write(fd, settings[i].value, strlen(settings[i].value));
+    }
 }
 
 static bool set_address(int fd, struct ifreq *request, unsigned long call, in_addr_t address)
@@ -120,13 +165,32 @@ static bool load_rules(GError **error)
     return loaded;
 }
 
+/* Accepted sockets inherit the options. */
+static bool open_gateway_socket(int type, uint16_t port, int *fd, GError **error)
+{
+    const struct sockaddr_in address = { AF_INET, htons(port), { inet_addr(GUEST_GATEWAY_ADDRESS) } };
+    const int on = 1;
+    *fd = socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    bool ready = *fd >= 0 && bind(*fd, (const struct sockaddr *)&address, sizeof address) == 0;
+    if (ready && type == SOCK_STREAM)
+        ready = setsockopt(*fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0 &&
+                setsockopt(*fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on) == 0 && listen(*fd, BACKLOG) == 0;
+    return ready || fail_errno(error, "cannot open the gateway's port %u", port);
+}
+
+static bool open_gateway_sockets(GatewaySockets *sockets, GError **error)
+{
+    return open_gateway_socket(SOCK_STREAM, GATEWAY_PORT, &sockets->tcp_fd, error) &&
+           open_gateway_socket(SOCK_STREAM, DNS_PORT, &sockets->dns_tcp_fd, error) &&
+           open_gateway_socket(SOCK_DGRAM, DNS_PORT, &sockets->dns_udp_fd, error);
+}
+
 static bool set_up(Setup *setup, GError **error)
 {
     if (unshare(CLONE_NEWNET) < 0)
         return fail(error, BERTH_ERROR_PRECONDITION,
                     "cannot create a network namespace: %s; `berth doctor` names the fix", g_strerror(errno));
-    tune("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
-    tune("/proc/sys/net/ipv4/icmp_ratemask", "0");
+    tune();
 
     uint32_t spare_addresses = (1U << (32 - GUEST_CONTROL_PREFIX)) - 3;
     uint32_t control_address =
@@ -135,7 +199,8 @@ static bool set_up(Setup *setup, GError **error)
     const Tap control = { CONTROL_TAP, GUEST_CONTROL_MAC, htonl(control_address), GUEST_CONTROL_PREFIX,
                           IFF_NOARP };
     return (setup->net_tap_fd = tap_open(&net, error)) >= 0 &&
-           (setup->control_tap_fd = tap_open(&control, error)) >= 0 && load_rules(error);
+           (setup->control_tap_fd = tap_open(&control, error)) >= 0 && load_rules(error) &&
+           open_gateway_sockets(&setup->network->gateway, error);
 }
 
 static void wait_for(sem_t *semaphore)
@@ -175,6 +240,11 @@ Network *network_new(uint32_t generation, int *net_tap_fd, int *control_tap_fd, 
         return network;
     g_propagate_error(error, setup.error);
     return NULL;
+}
+
+GatewaySockets network_gateway_sockets(const Network *network)
+{
+    return network->gateway;
 }
 
 static int socket_inside(Network *network)
