@@ -14,6 +14,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/single_threaded.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #define DROP_SIGNAL SIGUSR2
@@ -42,6 +43,12 @@ bool confine_limit(int resource, uint64_t most)
         return false;
     limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_max, most);
     return setrlimit(resource, &limit) == 0;
+}
+
+bool confine_limit_threads(uint64_t most)
+{
+    struct utsname host;
+    return uname(&host) == 0 && (strverscmp(host.release, "5.14") < 0 || confine_limit(RLIMIT_NPROC, most));
 }
 
 bool confine_forgo_privileges(void)

@@ -26,6 +26,9 @@ bool confine_enter_root(GError **error);
 bool confine_forgo_privileges(void);
 /* Lowers a resource limit, unless it is lower already. Likewise. */
 bool confine_limit(int resource, uint64_t most);
+/* The same for the threads of this user namespace. Before Linux 5.14 that would count all of the user's, so
+ * there it does nothing. */
+bool confine_limit_threads(uint64_t most);
 /* After that, takes every capability from every thread, hides the process's memory from others of its user,
  * and applies the allow-list. Needs /proc if there are other threads. */
 bool confine_seal(const SyscallRule *const *lists, GError **error);

@@ -2,6 +2,7 @@ base_deps = [glib, jansson, libcrypto, threads]
 base_sources = files(
   'bell.c',
   'clock.c',
+  'clone.c',
   'confine.c',
   'crypto.c',
   'ctx.c',

@@ -1,6 +1,7 @@
 #include "base/spawn.h"
 
 #include "base/cleanup.h"
+#include "base/clone.h"
 #include "base/fs.h"
 #include "base/io.h"
 
@@ -24,6 +25,7 @@ typedef struct {
     int fds[SPAWN_FDS_MAX];
     int fd_count;
     char uid_map[32], gid_map[32];
+    bool in_cgroups; /* it was born there */
     const char *failed_step;
     int failed_errno;
 } Launch;
@@ -73,9 +75,29 @@ static bool arrange_fds(Launch *launch)
     return close_range((unsigned)launch->fd_count, ~0U, 0) == 0;
 }
 
+void cgroup_entry_clear(CgroupEntry *entry)
+{
+    while (entry->count > 0)
+        fd_close(&entry->fds[--entry->count]);
+}
+
+/* A thread that moves itself in v1 is spared the wait for every CPU that any other move costs. */
+static bool join_cgroups(const CgroupEntry *entry)
+{
+    for (size_t i = 0; i < entry->count; i++) {
+        auto_fd int procs_fd =
+            entry->is_v2 ? openat(entry->fds[i], "cgroup.procs", O_WRONLY | O_CLOEXEC) : -1;
+        if (write(entry->is_v2 ? procs_fd : entry->fds[i], "0", 1) < 0)
+            return false;
+    }
+    return true;
+}
+
 static const char *prepare_child(Launch *launch)
 {
     const SpawnSpec *spec = launch->spec;
+    if (spec->cgroups && !launch->in_cgroups && !join_cgroups(spec->cgroups))
+        return "join the cgroup";
     if ((spec->namespaces & CLONE_NEWUSER) &&
         !(spec->unmapped ? make_capabilities_ambient() : map_ids(launch)))
         return "map the user";
@@ -114,8 +136,17 @@ static bool clone_child(Child *child, Launch *launch)
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int flags = CLONE_VM | CLONE_VFORK | CLONE_PIDFD | SIGCHLD | launch->spec->namespaces;
-    child->pid = clone(child_main, stack + CHILD_STACK_BYTES, flags, launch, &child->pidfd);
+    int flags = CLONE_VM | CLONE_VFORK | CLONE_PIDFD | launch->spec->namespaces;
+    const CgroupEntry *cgroups = launch->spec->cgroups;
+    launch->in_cgroups = cgroups && cgroups->is_v2 && cgroups->count > 0;
+    if (launch->in_cgroups) {
+        child->pid = clone_into_cgroup(child_main, stack, CHILD_STACK_BYTES, flags, launch, &child->pidfd,
+                                       cgroups->fds[0]);
+        /* A container's filter may hide that call. */
+        launch->in_cgroups = child->pid > 0 || errno != ENOSYS;
+    }
+    if (!launch->in_cgroups)
+        child->pid = clone(child_main, stack + CHILD_STACK_BYTES, flags | SIGCHLD, launch, &child->pidfd);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (child->pid < 0)
         *child = CHILD_INIT;

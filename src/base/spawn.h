@@ -15,6 +15,16 @@
  * make system calls. Returns NULL, or the name of the step that failed with errno set. */
 typedef const char *SpawnHook(void *data);
 
+/* The cgroups that a child is to start in: a directory of v2, or the `tasks` file in each hierarchy of v1. */
+typedef struct {
+    bool is_v2;
+    int fds[3];
+    size_t count;
+} CgroupEntry;
+
+void cgroup_entry_clear(CgroupEntry *entry);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CgroupEntry, cgroup_entry_clear)
+
 typedef struct {
     const char *program; /* a path; NULL looks argv[0] up in PATH and the sbin directories */
     const char *const *argv;
@@ -27,7 +37,8 @@ typedef struct {
     int namespaces;
     /* Leaves that namespace's maps for the caller to write. The child still has its capabilities there. */
     bool unmapped;
-    bool outlives_us; /* otherwise it is killed when the calling *thread* ends */
+    bool outlives_us;           /* otherwise it is killed when the calling *thread* ends */
+    const CgroupEntry *cgroups; /* or NULL */
     SpawnHook *hook;
     void *hook_data;
 } SpawnSpec;

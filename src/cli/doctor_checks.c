@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "base/io.h"
 #include "base/spawn.h"
+#include "core/allowance.h"
 #include "core/host.h"
 #include "image/build.h"
 #include "image/system.h"
@@ -137,6 +138,22 @@ static Finding check_keeper(Exam *exam)
                           "nft_chain_nat nft_redir`");
 }
 
+static Finding check_limits(Exam *exam)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(CgroupHomes) homes = cgroup_homes_find(exam->config->limits.cgroup, &error);
+    if (!homes)
+        return failure(error, "correct [limits] cgroup");
+    g_autofree char *limits = allowance_describe(exam->config, homes);
+    if (homes->dirs[CGROUP_CPU] && homes->dirs[CGROUP_MEMORY] && homes->dirs[CGROUP_PIDS])
+        return fine("%s", limits);
+    return finding(
+        VERDICT_WARNING,
+        "the kernel's limits would also bind a keeper that was taken over: run the server as root, or in a "
+        "systemd service with Delegate=yes, or name a cgroup in [limits] cgroup",
+        "%s", limits);
+}
+
 static Finding check_images(Exam *exam)
 {
     const Config *config = exam->config;
@@ -241,10 +258,10 @@ GArray *doctor_examine(const Config *config, const Ctx *ctx)
         const char *name;
         Finding (*run)(Exam *exam);
     } checks[] = {
-        { "system", check_system },    { "vmm", check_vmm },          { "namespaces", check_namespaces },
-        { "tun", check_tun },          { "isolation", check_keeper }, { "images", check_images },
-        { "cache", check_cache },      { "data", check_data },        { "memory", check_memory },
-        { "files", check_open_files },
+        { "system", check_system }, { "vmm", check_vmm },          { "namespaces", check_namespaces },
+        { "tun", check_tun },       { "isolation", check_keeper }, { "limits", check_limits },
+        { "images", check_images }, { "cache", check_cache },      { "data", check_data },
+        { "memory", check_memory }, { "files", check_open_files },
     };
     GArray *findings = g_array_new(FALSE, FALSE, sizeof(Finding));
     g_array_set_clear_func(findings, finding_clear);

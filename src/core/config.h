@@ -51,6 +51,12 @@ typedef struct {
         uint32_t max_disk_mib; /* of one sandbox */
     } capacity;
     struct {
+        char *cgroup;
+        double cpu_per_vcpu;
+        uint32_t memory_overhead_mib, threads, disk_reserve_mib;
+        uint32_t disk_mib_per_second, disk_requests_per_second, network_mib_per_second; /* 0 is no limit */
+    } limits;
+    struct {
         Retention keep;
         int64_t suspended_lifetime_ms; /* 0 is for ever */
     } snapshots;

@@ -18,6 +18,7 @@
 #include "core/pressure.h"
 #include "core/recovery.h"
 #include "core/storage.h"
+#include "keeper/cgroup.h"
 
 /* One machine keeps this name even if its host name changes, so that it still finds its own rows. */
 #define LOCAL_NODE "local"
@@ -70,6 +71,16 @@ static bool open_store(Core *core, GError **error)
            fs_make_dirs(core->run_dir, error) && (core->run_dir_fd = fs_open_read(core->run_dir, error)) >= 0;
 }
 
+static bool open_cgroups(Core *core, GError **error)
+{
+    core->cgroups = cgroup_homes_find(core->config->limits.cgroup, error);
+    if (!core->cgroups)
+        return false;
+    cgroup_homes_occupy(core->cgroups);
+    cgroups_sweep(core->cgroups);
+    return true;
+}
+
 static bool make_parts(Core *core, GError **error)
 {
     if (!(core->guest_roots = guest_roots_new(core_authority_pem(core), core->config->egress.ca_file, error)))
@@ -113,7 +124,8 @@ Core *core_open(const Config *config, GError **error)
                     .closing = latch_new() };
     core->ctx = ctx_with_cancel(ctx_background(), core->closing);
     return open_egress(core, error) && lock_data_dir(core, error) && open_data(core, error) &&
-                   open_store(core, error) && make_parts(core, error) && start_work(core, error)
+                   open_store(core, error) && open_cgroups(core, error) && make_parts(core, error) &&
+                   start_work(core, error)
                ? g_steal_pointer(&core)
                : NULL;
 }
@@ -132,6 +144,7 @@ void core_close(Core *core)
     g_clear_pointer(&core->sandboxes, sandboxes_free);
     g_clear_pointer(&core->watcher, watcher_free);
     g_clear_pointer(&core->memory_images, memory_images_free);
+    g_clear_pointer(&core->cgroups, cgroup_homes_free);
     gate_clear(&core->starts);
     gate_clear(&core->captures);
     gate_clear(&core->collections);

@@ -4,6 +4,7 @@
 #include "base/gate.h"
 #include "base/watcher.h"
 #include "core/core.h"
+#include "keeper/cgroup_homes.h"
 #include "store/keyring.h"
 #include "store/store.h"
 
@@ -24,6 +25,7 @@ struct Core {
 
     char *run_dir; /* holds the keepers' sockets */
     int run_dir_fd;
+    CgroupHomes *cgroups;
     struct Admission *admission;
     struct Sandboxes *sandboxes;
     struct MemoryImages *memory_images;

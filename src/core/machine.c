@@ -3,7 +3,9 @@
 #include "base/cleanup.h"
 #include "base/fs.h"
 #include "base/text.h"
+#include "core/allowance.h"
 #include "core/internal.h"
+#include "keeper/cgroup.h"
 #include "wire/guest.h"
 
 #include <linux/magic.h>
@@ -71,6 +73,7 @@ void machine_stop(Machine *machine, const char *reason)
     fail(&cause, BERTH_ERROR_NOT_RUNNING, "%s", reason);
     latch_fire(machine->ended, cause);
     keeper_destroy(machine->keeper);
+    cgroup_remove(machine->core->cgroups, machine->keeper->name);
     machine_hang_up(machine);
 }
 
@@ -124,6 +127,21 @@ static Machine *machine_new(Core *core, const Uuid *id, KeeperHandle *keeper, in
     return NULL;
 }
 
+static KeeperHandle *launch_within_limits(Core *core, const char *name, KeeperPlan plan, const Ctx *ctx,
+                                          GError **error)
+{
+    g_auto(CgroupEntry) entry = { 0 };
+    plan.cgroups = &entry;
+    allowance_apply(core->config, &plan.launch);
+    KeeperHandle *keeper =
+        cgroup_create(core->cgroups, name, plan.launch.shape.vcpus, &plan.launch.limits, &entry, error)
+            ? keeper_launch(core->run_dir_fd, name, &plan, ctx, error)
+            : NULL;
+    if (!keeper)
+        cgroup_remove(core->cgroups, name);
+    return keeper;
+}
+
 Machine *machine_launch(Core *core, KeeperPlan *plan, MemoryImage *image, const Ctx *ctx, GError **error)
 {
     g_autoptr(MemoryImage) held = image;
@@ -131,7 +149,7 @@ Machine *machine_launch(Core *core, KeeperPlan *plan, MemoryImage *image, const 
     plan->ids = &core->config->jail;
     Uuid id = uuid_random();
     KeeperHandle *keeper =
-        scratch_fd >= 0 ? keeper_launch(core->run_dir_fd, id_format("", &id).text, plan, ctx, error) : NULL;
+        scratch_fd >= 0 ? launch_within_limits(core, id_format("", &id).text, *plan, ctx, error) : NULL;
     Machine *machine = keeper ? machine_new(core, &id, keeper, 0, error) : NULL;
     if (machine) {
         machine->image = g_steal_pointer(&held);
@@ -149,8 +167,10 @@ static bool adopt_one(Core *core, const char *name, GPtrArray *adopted, GError *
     int64_t epoch;
     g_autoptr(GError) failure = NULL;
     KeeperHandle *keeper = keeper_adopt(core->run_dir_fd, name, &bounded, &epoch, &failure);
-    if (!keeper)
+    if (!keeper) {
+        cgroup_remove(core->cgroups, name);
         return error_is(failure, BERTH_ERROR_NOT_FOUND) || fail_with(error, failure);
+    }
 
     Machine *machine = machine_new(core, &id, keeper, epoch, error);
     if (machine)
@@ -237,13 +257,7 @@ uint64_t machine_private_bytes(Machine *machine, const Ctx *ctx)
 {
     if (machine->usage_fd < 0)
         machine->usage_fd = open_usage(machine, ctx);
-    /* In pages: the size, what is resident, and how much of that is shared. */
-    char text[128] = "", *at = text;
-    if (pread(machine->usage_fd, text, sizeof text - 1, 0) <= 0)
-        return 0;
-    g_ascii_strtoull(at, &at, 10);
-    uint64_t resident = g_ascii_strtoull(at, &at, 10), shared = g_ascii_strtoull(at, &at, 10);
-    return resident > shared ? MIN(resident - shared, UINT32_MAX) * PAGE_BYTES : 0;
+    return usage_private_bytes(machine->usage_fd);
 }
 
 static Channel *take_spare(Machine *machine)

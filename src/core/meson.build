@@ -10,6 +10,7 @@ core_sources = files(
   'adopt.c',
   'agent.c',
   'authority.c',
+  'allowance.c',
   'base.c',
   'bases.c',
   'capture.c',

@@ -8,12 +8,15 @@
 
 #include "base/cleanup.h"
 #include "base/io.h"
+#include "base/throttle.h"
 #include "keeper/block_layer.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #define FULL_DISK_RETRY_MS 250
+/* What is still owed then is for the next request to wait for. */
+#define PACE_MAX_MS (2 * MS_PER_SECOND)
 
 enum {
     TOP,
@@ -26,6 +29,8 @@ struct BlockMap {
     BlockSource *base;
     bool waits_for_space;
     _Atomic unsigned stalled_writes;
+    Throttle bytes, requests;
+    _Atomic bool hurried;
     /* Held while the scratch file is read or written, so that a slot is not reused under a reader. Never
      * held while the base is read, which can take any time. */
     pthread_mutex_t lock;
@@ -69,6 +74,14 @@ static bool check_range(const BlockMap *map, uint64_t offset, uint64_t size, GEr
     return (offset <= disk_bytes && size <= disk_bytes - offset) ||
            fail(error, BERTH_ERROR_INVALID, "%" PRIu64 " bytes at %" PRIu64 " lie outside the disk", size,
                 offset);
+}
+
+static bool pace(BlockMap *map, const Ctx *ctx, uint64_t size, GError **error)
+{
+    int64_t for_bytes_us = throttle_charge_us(&map->bytes, size),
+            for_request_us = throttle_charge_us(&map->requests, 1);
+    int64_t wait_ms = MAX(for_bytes_us, for_request_us) / US_PER_MS;
+    return wait_ms == 0 || map->hurried || ctx_sleep(ctx, MIN(wait_ms, PACE_MAX_MS), error);
 }
 
 /* A range is cut into whole blocks, and the part of a block that may lie at either end. */
@@ -140,7 +153,8 @@ bool block_map_read(BlockMap *map, const Ctx *ctx, uint64_t offset, void *buffer
 {
     Cut cut = cut_range(offset, size);
     uint8_t *out = buffer;
-    return check_range(map, offset, size, error) && read_part(map, ctx, offset, cut.head, out, error) &&
+    return check_range(map, offset, size, error) && pace(map, ctx, size, error) &&
+           read_part(map, ctx, offset, cut.head, out, error) &&
            read_blocks(map, ctx, blocks_in(offset), cut.middle / BLOCK_BYTES, out + cut.head, error) &&
            read_part(map, ctx, offset + size - cut.tail, cut.tail, out + size - cut.tail, error);
 }
@@ -271,12 +285,12 @@ static bool change_range(BlockMap *map, const Ctx *ctx, uint64_t offset, const u
 bool block_map_write(BlockMap *map, const Ctx *ctx, uint64_t offset, const void *data, size_t size,
                      GError **error)
 {
-    return change_range(map, ctx, offset, data, size, error);
+    return pace(map, ctx, size, error) && change_range(map, ctx, offset, data, size, error);
 }
 
 bool block_map_zero(BlockMap *map, const Ctx *ctx, uint64_t offset, uint64_t size, GError **error)
 {
-    return change_range(map, ctx, offset, NULL, size, error);
+    return pace(map, ctx, 0, error) && change_range(map, ctx, offset, NULL, size, error);
 }
 
 void block_map_outlast_full_disk(BlockMap *map, size_t spill_bytes)
@@ -284,6 +298,23 @@ void block_map_outlast_full_disk(BlockMap *map, size_t spill_bytes)
     hold_lock(&map->lock);
     map->waits_for_space = true;
     scratch_allow_spill(map->scratch, spill_bytes);
+}
+
+void block_map_spare_host_disk(BlockMap *map, uint64_t reserve_bytes)
+{
+    hold_lock(&map->lock);
+    scratch_leave_free(map->scratch, reserve_bytes);
+}
+
+void block_map_limit_rates(BlockMap *map, uint64_t bytes_per_second, uint64_t requests_per_second)
+{
+    throttle_init(&map->bytes, bytes_per_second);
+    throttle_init(&map->requests, requests_per_second);
+}
+
+void block_map_hurry(BlockMap *map, bool hurried)
+{
+    map->hurried = hurried;
 }
 
 bool block_map_is_stalled(const BlockMap *map)

@@ -29,6 +29,15 @@ void block_map_outlast_full_disk(BlockMap *map, size_t spill_bytes);
 /* Whether a write is waiting for space. */
 bool block_map_is_stalled(const BlockMap *map);
 
+/* The host's disk also counts as full when it has less than this free, or a twentieth of its size if that is
+ * less. */
+void block_map_spare_host_disk(BlockMap *map, uint64_t reserve_bytes);
+
+/* Before it is served. Reads, writes and discards then wait for these rates, of which 0 is none. */
+void block_map_limit_rates(BlockMap *map, uint64_t bytes_per_second, uint64_t requests_per_second);
+/* While it is hurried they are charged for, but do not wait: a VMM cannot pause until they have finished. */
+void block_map_hurry(BlockMap *map, bool hurried);
+
 /* Sets aside all that has changed since the last block_map_settle(), as it is now. It copies no block. The
  * calls from here on are for one thread at a time, and may run beside those above. */
 void block_map_freeze(BlockMap *map);

@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/spawn.h"
 #include "keeper/disk.h"
+#include "keeper/governor.h"
 #include "keeper/seal.h"
 #include "keeper/stored_source.h"
 #include "wire/guest.h"
@@ -34,6 +35,8 @@ static bool open_disks(Guest *guest, const KeeperLaunch *launch, VmmSpec *spec, 
     if (!system_disk)
         return false;
     block_map_outlast_full_disk(guest->root_disk, SPILL_MAX_BYTES);
+    block_map_spare_host_disk(guest->root_disk, launch->limits.disk_reserve_bytes);
+    block_map_limit_rates(guest->root_disk, launch->rates.disk_bytes, launch->rates.disk_requests);
     spec->root_disk = disk_of_block_map(guest->root_disk, false, guest->broken);
     spec->system_disk = disk_of_block_map(system_disk, true, guest->broken);
     return true;
@@ -60,7 +63,8 @@ static bool start_vmm(Guest *guest, const KeeperLaunch *launch, const Ctx *ctx, 
     for (size_t i = 0; i < G_N_ELEMENTS(handed_on); i++)
         fd_close(&handed_on[i]);
     /* Before the VMM is given any saved state, which a hostile guest may have shaped. */
-    return guest->vmm && keeper_seal(spec.jail, error);
+    return guest->vmm && governor_start(guest->vmm, &launch->limits, guest->broken, error) &&
+           keeper_seal(spec.jail, error);
 }
 
 static bool write_in(Guest *guest, const Ctx *ctx, const Frame *frame, GError **error)
@@ -228,6 +232,7 @@ bool guest_apply(Guest *guest, const Ctx *ctx, bool frozen, GError **error)
 
     Ctx bounded = ctx_with_timeout(ctx, VMM_REPLY_TIMEOUT_MS);
     g_autoptr(GError) failure = NULL;
+    block_map_hurry(guest->root_disk, !running);
     if (vmm_set_running(guest->vmm, &bounded, running, &failure)) {
         guest->running = running;
         return true;

@@ -58,7 +58,8 @@ void keeper_destroy(KeeperHandle *keeper)
 
 /* The keeper stays in our network namespace. It runs the very program that we do, even if an upgrade has
  * since replaced the file. */
-static bool spawn_as(Child *child, const char *name, const KeeperIds *ids, int *fds, GError **error)
+static bool spawn_as(Child *child, const char *name, const KeeperIds *ids, const CgroupEntry *cgroups,
+                     int *fds, GError **error)
 {
     bool own_id = keeper_ids_state(ids) == KEEPER_IDS_USABLE;
     uid_t id = 0;
@@ -75,12 +76,13 @@ static bool spawn_as(Child *child, const char *name, const KeeperIds *ids, int *
         .namespaces = SPAWN_ALL_NAMESPACES & ~(CLONE_NEWNET | CLONE_NEWCGROUP),
         .unmapped = own_id,
         .outlives_us = true,
+        .cgroups = cgroups,
     };
     return child_spawn(child, &spec, error) && (!own_id || keeper_ids_map(child->pid, id, error));
 }
 
-Channel *keeper_spawn(const char *name, const KeeperIds *ids, const int *given_fds, int *pidfd,
-                      GError **error)
+Channel *keeper_spawn(const char *name, const KeeperIds *ids, const CgroupEntry *cgroups,
+                      const int *given_fds, int *pidfd, GError **error)
 {
     auto_fd int ours = -1;
     auto_fd int theirs = -1;
@@ -95,7 +97,7 @@ Channel *keeper_spawn(const char *name, const KeeperIds *ids, const int *given_f
             return NULL;
 
     Child child = CHILD_INIT;
-    if (!spawn_as(&child, name, ids, fds, error)) {
+    if (!spawn_as(&child, name, ids, cgroups, fds, error)) {
         child_clear(&child);
         return NULL;
     }
@@ -140,7 +142,7 @@ static bool launch_into(KeeperHandle *keeper, const KeeperPlan *plan, const Ctx 
     memcpy(fds, plan->fds, sizeof fds);
     fds[KEEPER_FD_LISTENER] = listener;
 
-    keeper->watch = keeper_spawn(keeper->name, plan->ids, fds, &keeper->pidfd, error);
+    keeper->watch = keeper_spawn(keeper->name, plan->ids, plan->cgroups, fds, &keeper->pidfd, error);
     return keeper->watch && send_launch(keeper->watch, plan, ctx, error);
 }
 
@@ -250,7 +252,7 @@ char **keeper_list(int run_dir_fd, GError **error)
 bool keeper_probe(const Ctx *ctx, GError **error)
 {
     auto_fd int pidfd = -1;
-    g_autoptr(Channel) channel = keeper_spawn("probe", &(KeeperIds){ 0 }, NULL, &pidfd, error);
+    g_autoptr(Channel) channel = keeper_spawn("probe", &(KeeperIds){ 0 }, NULL, NULL, &pidfd, error);
     if (!channel)
         return false;
     bool works = keeper_expect(channel, ctx, KEEPER_OK, NULL, NULL, error);

@@ -1,6 +1,7 @@
 /* The server's side of starting a keeper, finding one again, and ending one. */
 #pragma once
 
+#include "base/spawn.h"
 #include "keeper/ids.h"
 #include "keeper/protocol.h"
 
@@ -20,6 +21,7 @@ typedef bool KeeperRestoreFunc(void *data, Channel *channel, const Ctx *ctx, GEr
 typedef struct {
     KeeperLaunch launch;
     const KeeperIds *ids;
+    const CgroupEntry *cgroups; /* or NULL */
     int fds[KEEPER_FD_COUNT]; /* borrowed; those from KEEPER_FD_FEED on are for the caller to set, or leave at
                                  -1 */
     KeeperRestoreFunc *restore; /* NULL to boot */
@@ -30,7 +32,8 @@ typedef struct {
 KeeperHandle *keeper_launch(int run_dir_fd, const char *name, const KeeperPlan *plan, const Ctx *ctx,
                             GError **error);
 /* The first step of that: a keeper that waits to be told what to do on the channel. `fds` is as in a plan. */
-Channel *keeper_spawn(const char *name, const KeeperIds *ids, const int *fds, int *pidfd, GError **error);
+Channel *keeper_spawn(const char *name, const KeeperIds *ids, const CgroupEntry *cgroups, const int *fds,
+                      int *pidfd, GError **error);
 /* Call this on any file that a keeper is given to read. It takes away the permission to write to it. */
 bool keeper_protect_file(int fd, GError **error);
 /* Finds one that an earlier server started. Fails with NOT_FOUND, having removed its socket, if it is gone;

@@ -18,7 +18,10 @@ keeper_deps = [
 ]
 keeper_sources = files(
   'capture.c',
+  'cgroup.c',
+  'cgroup_homes.c',
   'feed.c',
+  'governor.c',
   'guest.c',
   'ids.c',
   'keeper.c',

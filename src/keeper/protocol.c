@@ -16,6 +16,10 @@ void keeper_launch_codec(Codec *codec, void *message)
     codec_u64(codec, &launch->rates.disk_bytes);
     codec_u64(codec, &launch->rates.disk_requests);
     codec_u64(codec, &launch->rates.network_bytes);
+    codec_u64(codec, &launch->limits.cpu_us_per_second);
+    codec_u64(codec, &launch->limits.memory_bytes);
+    codec_u32(codec, &launch->limits.threads);
+    codec_u64(codec, &launch->limits.disk_reserve_bytes);
 }
 
 void keeper_request_codec(Codec *codec, void *message)

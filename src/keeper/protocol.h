@@ -92,6 +92,13 @@ typedef struct {
     uint64_t disk_bytes, disk_requests, network_bytes;
 } KeeperRates;
 
+/* For the keeper and its VMM together. One that a cgroup enforces is 0. */
+typedef struct {
+    uint64_t cpu_us_per_second, memory_bytes;
+    uint32_t threads;
+    uint64_t disk_reserve_bytes; /* to be left free on the host */
+} KeeperLimits;
+
 typedef struct {
     VmmShape shape;
     bool restore;
@@ -100,6 +107,7 @@ typedef struct {
      */
     uint32_t generation;
     KeeperRates rates;
+    KeeperLimits limits;
 } KeeperLaunch;
 
 typedef struct {

@@ -8,9 +8,12 @@
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <string.h>
+#include <sys/vfs.h>
 
 /* Bounds the buffer that a write is encrypted into. */
 #define STORE_MAX_BLOCKS 32
+/* How many are written between two looks at the host's free space. */
+#define LOOK_EVERY_BLOCKS 256
 
 struct Scratch {
     int fd;
@@ -20,6 +23,8 @@ struct Scratch {
     GTree *free_runs;
     GHashTable *spilled; /* by slot, the blocks that the file had no room for */
     size_t spill_max_blocks;
+    uint64_t reserve_bytes;
+    int64_t blocks_until_look;
 };
 
 static int compare_slots(const void *a, const void *b)
@@ -93,6 +98,23 @@ void scratch_allow_spill(Scratch *scratch, size_t max_bytes)
     scratch->spill_max_blocks = max_bytes / BLOCK_BYTES;
 }
 
+void scratch_leave_free(Scratch *scratch, uint64_t reserve_bytes)
+{
+    scratch->reserve_bytes = reserve_bytes;
+}
+
+static bool check_reserve(Scratch *scratch, uint32_t count, GError **error)
+{
+    struct statfs disk;
+    if (!scratch->reserve_bytes || (scratch->blocks_until_look -= count) > 0 ||
+        fstatfs(scratch->fd, &disk) < 0)
+        return true;
+    if (disk.f_bavail < MIN(scratch->reserve_bytes / (uint64_t)disk.f_bsize, disk.f_blocks / 20))
+        return fail(error, BERTH_ERROR_NO_SPACE, "the host's disk is down to its reserve");
+    scratch->blocks_until_look = LOOK_EVERY_BLOCKS;
+    return true;
+}
+
 static bool spill(Scratch *scratch, uint32_t slot, uint32_t count, const uint8_t *blocks)
 {
     if (g_hash_table_size(scratch->spilled) + count > scratch->spill_max_blocks)
@@ -116,7 +138,8 @@ uint32_t scratch_store(Scratch *scratch, const void *blocks, uint64_t count, uin
     g_autofree uint8_t *encrypted = g_malloc(taken * BLOCK_BYTES);
     cipher_run(scratch->encrypt, *slot, taken, blocks, encrypted);
     g_autoptr(GError) failure = NULL;
-    if (!io_pwrite_all(scratch->fd, encrypted, taken * BLOCK_BYTES, *slot * BLOCK_BYTES, &failure) &&
+    if (!(check_reserve(scratch, taken, &failure) &&
+          io_pwrite_all(scratch->fd, encrypted, taken * BLOCK_BYTES, *slot * BLOCK_BYTES, &failure)) &&
         !(error_is(failure, BERTH_ERROR_NO_SPACE) && spill(scratch, *slot, taken, blocks))) {
         fail_with(error, failure);
         fail_prefix(error, "the scratch file");

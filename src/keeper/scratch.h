@@ -19,6 +19,8 @@ void scratch_free(Scratch *scratch);
 
 /* When the host's disk is full, up to this much is kept in memory instead. */
 void scratch_allow_spill(Scratch *scratch, size_t max_bytes);
+/* See block_map_spare_host_disk(). */
+void scratch_leave_free(Scratch *scratch, uint64_t reserve_bytes);
 
 /* Writes the first of `count` blocks, and as many more as fit in one run of free slots. Returns how many,
  * and the first slot. Returns 0 on failure, which is NO_SPACE if the host's disk is full. */

@@ -46,6 +46,7 @@ static const SyscallRule own_calls[] = {
     /* These need a descriptor that is open for writing. */
     SYSCALL_ALLOW(fallocate),
     SYSCALL_ALLOW(ftruncate),
+    SYSCALL_ALLOW(fstatfs),
 
     /* Its PID namespace holds no other process than its VMM. */
     SYSCALL_ALLOW(process_vm_readv),

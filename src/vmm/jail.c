@@ -11,7 +11,6 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/utsname.h>
 
 #define FILES_MAX 1024
 #define THREADS_MAX 1024
@@ -88,7 +87,6 @@ int jail_mount_fuse(Jail *jail, const char *options, GError **error)
 typedef struct {
     const JailNeeds *needs;
     const SyscallFilter *filter;
-    bool limit_threads;
     int courier_fd; /* the child's socket for sending its listener back, or -1 */
 } Entry;
 
@@ -122,7 +120,7 @@ static bool set_limits(const Entry *entry)
     uint64_t file_max_bytes = entry->needs->file_max_bytes;
     return confine_limit(RLIMIT_NOFILE, FILES_MAX) && confine_limit(RLIMIT_MSGQUEUE, 0) &&
            confine_limit(RLIMIT_RTPRIO, 0) && confine_limit(RLIMIT_NICE, 0) &&
-           (!entry->limit_threads || confine_limit(RLIMIT_NPROC, THREADS_MAX)) &&
+           confine_limit_threads(THREADS_MAX) &&
            (!file_max_bytes || confine_limit(RLIMIT_FSIZE, file_max_bytes));
 }
 
@@ -140,13 +138,6 @@ static const char *lock_up(void *data)
         return "filter system calls";
     return entry->courier_fd < 0 || send_listener(entry->courier_fd, listener_fd) ? NULL
                                                                                   : "pass on the listener";
-}
-
-/* Older kernels count all of a user's threads on the host against that limit. */
-static bool threads_are_counted_by_namespace(void)
-{
-    struct utsname host;
-    return uname(&host) == 0 && strverscmp(host.release, "5.14") >= 0;
 }
 
 typedef struct {
@@ -191,8 +182,7 @@ bool jail_spawn(const Jail *jail, Child *child, const JailCommand *command, GErr
 
     const SyscallRule *lists[] = { jail->needs->calls, every_vmm, syscalls_basic, NULL };
     g_autofree SyscallFilter *filter = syscall_filter_new(lists[0] ? lists : lists + 1);
-    Entry entry = { jail->needs, filter, threads_are_counted_by_namespace(),
-                    theirs >= 0 ? (int)command->fd_count : -1 };
+    Entry entry = { jail->needs, filter, theirs >= 0 ? (int)command->fd_count : -1 };
     SpawnSpec spec = {
         .program = command->argv[0],
         .argv = command->argv,

@@ -133,6 +133,28 @@ int vmm_open_usage(const Vmm *vmm, GError **error)
     return fd;
 }
 
+uint64_t usage_private_bytes(int statm_fd)
+{
+    /* In pages: the size, what is resident, and how much of that is shared. */
+    char text[128] = "", *at = text;
+    if (pread(statm_fd, text, sizeof text - 1, 0) <= 0)
+        return 0;
+    g_ascii_strtoull(at, &at, 10);
+    uint64_t resident = g_ascii_strtoull(at, &at, 10), shared = g_ascii_strtoull(at, &at, 10);
+    return resident > shared ? MIN(resident - shared, UINT32_MAX) * VMM_PAGE_BYTES : 0;
+}
+
+bool vmm_cpu_clock(const Vmm *vmm, clockid_t *clock, GError **error)
+{
+    errno = clock_getcpuclockid(vmm->process.pid, clock);
+    return errno == 0 || fail_errno(error, "cannot watch the VMM's CPU time");
+}
+
+void vmm_hold(const Vmm *vmm, bool held)
+{
+    child_signal(&vmm->process, held ? SIGSTOP : SIGCONT);
+}
+
 int vmm_exit_fd(const Vmm *vmm)
 {
     return vmm->process.pidfd;

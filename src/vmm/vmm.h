@@ -65,8 +65,14 @@ bool vmm_count_dirty_pages(Vmm *vmm, const Ctx *ctx, uint64_t *count, GError **e
 bool vmm_write_pages(Vmm *vmm, const Ctx *ctx, uint64_t offset, const void *pages, size_t size,
                      GError **error);
 
-/* Its /proc/PID/statm, or -1. This and the next two may overlap other calls. */
+/* Its /proc/PID/statm, or -1. The calls from here to vmm_kill() may overlap other calls. */
 int vmm_open_usage(const Vmm *vmm, GError **error);
+/* The memory that a process has to itself, from such a descriptor; 0 if that cannot be told. */
+uint64_t usage_private_bytes(int statm_fd);
+/* The clock of the CPU time that it has used. */
+bool vmm_cpu_clock(const Vmm *vmm, clockid_t *clock, GError **error);
+/* Keeps the whole process off the CPU, or lets it go on. */
+void vmm_hold(const Vmm *vmm, bool held);
 /* Readable once the VMM has ended. */
 int vmm_exit_fd(const Vmm *vmm);
 void vmm_kill(const Vmm *vmm);
