@@ -1,6 +1,10 @@
 # Each entry builds fuzz_NAME.c, and adds a test that replays corpus/NAME. CONTRIBUTING.md says how to fuzz.
 fuzz_targets = {
   'chunk': wire_dep,
+  'dns': gateway_dep,
+  'hello': gateway_dep,
+  'name_table': gateway_dep,
+  'policy': gateway_dep,
   'guest_frames': wire_dep,
   'http_body': http_dep,
   'http_head': http_dep,

@@ -4,6 +4,8 @@ unit_tests = {
   'base': base_dep,
   'ledger': keeper_dep,
   'retention': core_dep,
+  'flows': gateway_dep,
+  'policy': gateway_dep,
   'guest': guest_logic_dep,
   'block_map': keeper_disk_dep,
   'catalog': catalog_dep,
