@@ -1,13 +1,14 @@
 """What a sandbox can take of the host. Load only slows a guest down, so it cannot fail these bounds."""
 
 import json
+import os
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
 import pytest
-from harness import machines, wait_until
+from harness import BERTH, Server, machines, wait_until
 from harness.cli import Cli
 
 MIB = 1 << 20
@@ -67,6 +68,24 @@ def test_a_sandbox_has_cgroups_of_its_own_that_go_with_it(server, new_sandbox):
         assert int(value.split()[0]) == expected
     sandbox.delete()
     assert not any(group.exists() for group in groups.values())
+
+
+@pytest.mark.skipif(not (MOUNT / "cgroup.controllers").exists(), reason="needs cgroup v2, as `--kvm` has")
+def test_cgroups_go_below_one_that_the_server_has_to_itself():
+    if not os.access(MOUNT, os.W_OK):
+        pytest.skip("this user cannot delegate a cgroup")
+    (MOUNT / "cgroup.subtree_control").write_text("+cpu +memory +pids")
+    own = MOUNT / f"delegated-{os.getpid()}"
+    own.mkdir()
+    try:
+        server = Server(pool_size=0)
+        server.program = ["sh", "-c", 'echo 0 >"$0/cgroup.procs" && exec "$@"', own, BERTH]
+        with server, server.create() as sandbox:
+            assert cgroups_of(server, sandbox)["memory"].parent == own
+            assert (own / "berth.server/cgroup.procs").read_text().split() == [str(server.process.pid)]
+    finally:
+        for group in (*own.glob("berth*"), own):
+            group.rmdir()
 
 
 @pytest.mark.parametrize("cgroup", ["auto", "off"])

@@ -130,12 +130,17 @@ def refusal(response):
     return body["operation"]["terminal_error"] if response.status_code == 202 else body["message"]
 
 
-def test_a_full_host_disk_fails_the_snapshot_and_harms_nothing(small_disk, new_server):
+@pytest.fixture
+def cramped_server(small_disk, new_server):
     server = new_server(pool_size=0)
     server.stop()
     shutil.move(server.data_dir, small_disk / "data")
     server.data_dir.symlink_to(small_disk / "data")
-    server.start()
+    return server.start()
+
+
+def test_a_full_host_disk_fails_the_snapshot_and_harms_nothing(small_disk, cramped_server):
+    server = cramped_server
     box, spare = server.create(snapshot_interval=None), server.create()
     mind = witness.plant(box)
     box.sh("echo before > file")
@@ -156,6 +161,18 @@ def test_a_full_host_disk_fails_the_snapshot_and_harms_nothing(small_disk, new_s
         assert (witness.recall(copy), copy.sh("cat file; ls")) == (mind, "before\nfile\n")
     box.act("rollback", snapshot_id=newer)
     assert box.sh("sudo sysctl -q vm.drop_caches=3; touch again; md5sum big") == digest
+
+
+def test_a_guest_cannot_take_the_last_of_the_hosts_disk(small_disk, cramped_server):
+    box = cramped_server.create(snapshot_interval=None)
+    disk = shutil.disk_usage(small_disk)
+    reserve = disk.total // 20
+    with (small_disk / "filler").open("wb") as filler:
+        os.posix_fallocate(filler.fileno(), 0, disk.free - reserve - (4 << 20))
+
+    digest = box.sh("yes | head -c 24M > big && sync && md5sum big")
+    assert reserve - (2 << 20) < shutil.disk_usage(small_disk).free < reserve + (2 << 20)
+    assert box.sh("sudo sysctl -q vm.drop_caches=3; md5sum big") == digest
 
 
 def flip_a_bit(path):
