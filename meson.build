@@ -37,6 +37,7 @@ subdir('src/vmm')
 subdir('src/gateway')
 subdir('src/keeper')
 subdir('src/image')
+subdir('src/oci')
 subdir('src/catalog')
 subdir('src/store')
 subdir('src/core')
@@ -48,4 +49,5 @@ berth = executable('berth', 'src/cli/main.c', dependencies: cli_dep, install: tr
 
 subdir('tests/unit')
 subdir('tests/fuzz')
+subdir('tests/e2e')
 subdir('bench')

@@ -154,8 +154,8 @@ bool confine_spawn(Child *child, const char *const *argv, const int *fds, size_t
 bool confine_self(GError **error)
 {
     static const SyscallRule on_files[] = {
-        SYSCALL_ALLOW(ftruncate), SYSCALL_ALLOW(fallocate), SYSCALL_ALLOW(fsync),
-        SYSCALL_ALLOW(fdatasync), SYSCALL_ALLOW(fadvise64), SYSCALLS_END,
+        SYSCALL_ALLOW(ftruncate), SYSCALL_ALLOW(fallocate), SYSCALL_ALLOW(fsync), SYSCALL_ALLOW(fdatasync),
+        SYSCALL_ALLOW(fadvise64), SYSCALL_ALLOW(recvmsg),   SYSCALLS_END,
     };
     /* Anywhere else, this would take the root away from other processes too. */
     if (getpid() != 1 || unshare(CLONE_NEWNS) < 0)

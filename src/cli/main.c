@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 #include "cli/suggest.h"
 #include "keeper/keeper.h"
+#include "oci/import.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -65,6 +66,8 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     if (argc > 1 && strcmp(argv[1], "keeper") == 0)
         return keeper_main(argc - 1, argv + 1);
+    if (argc > 1 && strcmp(argv[1], "unpack") == 0)
+        return oci_unpack_main(argc - 1, argv + 1);
     if (!fill_standard_fds())
         return 1;
     if (argc < 2) {

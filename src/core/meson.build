@@ -3,6 +3,7 @@ core_deps = [
   store_dep,
   image_dep,
   keeper_dep,
+  oci_dep,
   dependency('libarchive', include_type: 'system'),
 ]
 core_sources = files(

@@ -2,6 +2,7 @@
 
 #include "http/http1.h"
 
+#include <openssl/ssl.h>
 #include <string.h>
 
 /* An early answer is looked for between pieces of this size. */
@@ -10,6 +11,8 @@
 struct HttpClient {
     BaseUrl url;
     TlsConfig *tls;
+    HttpDialFunc *dial;
+    void *dial_data;
     Stream *stream;
 
     /* The request in progress. */
@@ -31,6 +34,18 @@ HttpClient *http_client_new(const char *base_url, GError **error)
             return NULL;
     }
     return g_steal_pointer(&client);
+}
+
+HttpClient *http_client_new_dialing(const Address *address, TlsConfig *tls, HttpDialFunc *dial, void *data)
+{
+    HttpClient *client = g_new0(HttpClient, 1);
+    client->url = (BaseUrl){ tls != NULL, *address, g_strdup("") };
+    if (tls)
+        SSL_CTX_up_ref(tls);
+    client->tls = tls;
+    client->dial = dial;
+    client->dial_data = data;
+    return client;
 }
 
 void http_client_free(HttpClient *client)
@@ -61,7 +76,8 @@ static bool prepare(HttpClient *client, const Ctx *ctx, GError **error)
         return true;
 
     const Address *address = &client->url.address;
-    int fd = address_dial(ctx, address, error);
+    int fd = client->dial ? client->dial(client->dial_data, ctx, address, error)
+                          : address_dial(ctx, address, error);
     if (fd < 0)
         return false;
     g_autoptr(Stream) stream = stream_new(fd);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "http/message.h"
+#include "http/tls.h"
 #include "http/url.h"
 
 #include <sys/types.h>
@@ -14,6 +15,11 @@ typedef struct HttpClient HttpClient;
 /* See base_url_parse(); the URL's path goes before every target. With https, the certificate must be for
  * the URL's host and from an authority of tls_config_new_client(). Connects to nothing yet. */
 HttpClient *http_client_new(const char *base_url, GError **error);
+/* Gives a connected, non-blocking socket, or -1. */
+typedef int HttpDialFunc(void *data, const Ctx *ctx, const Address *address, GError **error);
+/* The same for a caller that makes the connections, and chooses the authorities. NULL for `tls` is plain
+ * HTTP. */
+HttpClient *http_client_new_dialing(const Address *address, TlsConfig *tls, HttpDialFunc *dial, void *data);
 void http_client_free(HttpClient *client);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpClient, http_client_free)
 

@@ -34,7 +34,8 @@ typedef struct {
 
 /* Fails with INVALID unless it is a registry reference as Docker writes them. Does no I/O. */
 bool oci_reference_check(const char *reference, GError **error);
-/* Copies `access`, and fetches no layer yet. Fails with INVALID, NOT_FOUND, UNAUTHORIZED, FORBIDDEN or UNAVAILABLE. */
+/* Copies `access`, and fetches no layer yet. Fails with INVALID, NOT_FOUND, UNAUTHORIZED, FORBIDDEN or
+ * UNAVAILABLE. */
 OciImage *oci_image_pull(const char *reference, const OciAccess *access, const Ctx *ctx, GError **error);
 /* Fails with INVALID, NOT_FOUND or TOO_LARGE. */
 OciImage *oci_image_open_archive(const OciArchive *archive, const Ctx *ctx, GError **error);

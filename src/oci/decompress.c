@@ -1,0 +1,165 @@
+#include "oci/decompress.h"
+
+#include "oci/bounds.h"
+
+#include <string.h>
+#include <zlib.h>
+#include <zstd.h>
+#include <zstd_errors.h>
+
+#define GZIP_WINDOW_BITS (16 + MAX_WBITS)
+
+typedef enum {
+    FORMAT_UNREAD,
+    FORMAT_PLAIN,
+    FORMAT_GZIP,
+    FORMAT_ZSTD,
+    FORMAT_OTHER,
+} Format;
+
+struct Decompressor {
+    ByteSource source;
+    Format format;
+    z_stream gzip;
+    ZSTD_DCtx *zstd;
+    bool inside_frame, source_ended;
+    size_t start, end;
+    uint8_t input[128 * KIB];
+};
+
+static Format format_of(const uint8_t *start, size_t size)
+{
+    if (size < DECOMPRESS_MAGIC_BYTES)
+        return FORMAT_PLAIN;
+    if (memcmp(start, "\x1f\x8b\x08", 3) == 0)
+        return FORMAT_GZIP;
+    bool is_skippable_frame = start[0] >> 4 == 5 && memcmp(start + 1, "\x2a\x4d\x18", 3) == 0;
+    if (memcmp(start, "\x28\xb5\x2f\xfd", 4) == 0 || is_skippable_frame)
+        return FORMAT_ZSTD;
+    bool is_bzip2 = memcmp(start, "BZh", 3) == 0 && memcmp(start + 4, "1A", 2) == 0;
+    return is_bzip2 || memcmp(start, "\3757zXZ", 6) == 0 ? FORMAT_OTHER : FORMAT_PLAIN;
+}
+
+bool decompress_recognizes(const uint8_t *start, size_t size)
+{
+    return format_of(start, size) != FORMAT_PLAIN;
+}
+
+Decompressor *decompressor_new(ByteSource compressed)
+{
+    Decompressor *self = g_new0(Decompressor, 1);
+    self->source = compressed;
+    return self;
+}
+
+void decompressor_free(Decompressor *self)
+{
+    if (self->format == FORMAT_GZIP)
+        inflateEnd(&self->gzip);
+    ZSTD_freeDCtx(self->zstd);
+    g_free(self);
+}
+
+static bool read_more(Decompressor *self, const Ctx *ctx, GError **error)
+{
+    if (self->start == self->end)
+        self->start = self->end = 0;
+    ssize_t got = self->source.read(self->source.data, ctx, self->input + self->end,
+                                    sizeof self->input - self->end, error);
+    self->source_ended = got == 0;
+    self->end += (size_t)MAX(got, 0);
+    return got >= 0;
+}
+
+static bool begin(Decompressor *self, const Ctx *ctx, GError **error)
+{
+    while (self->end < DECOMPRESS_MAGIC_BYTES && !self->source_ended)
+        if (!read_more(self, ctx, error))
+            return false;
+    Format format = format_of(self->input, self->end);
+    if (format == FORMAT_OTHER)
+        return fail(error, BERTH_ERROR_INVALID,
+                    "it is compressed with xz or bzip2; use gzip, zstd or neither");
+    if (format == FORMAT_GZIP && inflateInit2(&self->gzip, GZIP_WINDOW_BITS) != Z_OK)
+        return fail(error, BERTH_ERROR_INTERNAL, "cannot set up zlib");
+    if (format == FORMAT_ZSTD) {
+        self->zstd = ZSTD_createDCtx();
+        if (!self->zstd ||
+            ZSTD_isError(ZSTD_DCtx_setParameter(self->zstd, ZSTD_d_windowLogMax, OCI_ZSTD_WINDOW_LOG_MAX)))
+            return fail(error, BERTH_ERROR_INTERNAL, "cannot set up zstd");
+    }
+    self->format = format;
+    return true;
+}
+
+/* Each step turns some input into some output, and gives the size of that, or -1. */
+static ssize_t step_plain(Decompressor *self, void *buffer, size_t capacity)
+{
+    size_t size = MIN(capacity, self->end - self->start);
+    memcpy(buffer, self->input + self->start, size);
+    self->start += size;
+    return (ssize_t)size;
+}
+
+static ssize_t step_gzip(Decompressor *self, void *buffer, size_t capacity, GError **error)
+{
+    z_stream *gzip = &self->gzip;
+    if (!self->inside_frame)
+        inflateReset(gzip);
+    gzip->next_in = self->input + self->start;
+    gzip->avail_in = (uInt)(self->end - self->start);
+    gzip->next_out = buffer;
+    gzip->avail_out = (uInt)MIN(capacity, GIB);
+    int outcome = inflate(gzip, Z_NO_FLUSH);
+    if (outcome != Z_OK && outcome != Z_STREAM_END && outcome != Z_BUF_ERROR) {
+        fail(error, BERTH_ERROR_INVALID, "its gzip data is damaged: %s", gzip->msg ?: zError(outcome));
+        return -1;
+    }
+    self->start = self->end - gzip->avail_in;
+    self->inside_frame = outcome != Z_STREAM_END;
+    return gzip->next_out - (uint8_t *)buffer;
+}
+
+static ssize_t step_zstd(Decompressor *self, void *buffer, size_t capacity, GError **error)
+{
+    ZSTD_inBuffer in = { self->input, self->end, self->start };
+    ZSTD_outBuffer out = { buffer, capacity };
+    size_t outcome = ZSTD_decompressStream(self->zstd, &out, &in);
+    if (ZSTD_getErrorCode(outcome) == ZSTD_error_frameParameter_windowTooLarge)
+        fail(error, BERTH_ERROR_TOO_LARGE,
+             "its zstd window is over %d MiB; compress it with at most --long=%d",
+             1 << (OCI_ZSTD_WINDOW_LOG_MAX - 20), OCI_ZSTD_WINDOW_LOG_MAX);
+    else if (ZSTD_isError(outcome))
+        fail(error, BERTH_ERROR_INVALID, "its zstd data is damaged: %s", ZSTD_getErrorName(outcome));
+    self->start = in.pos;
+    self->inside_frame = outcome != 0;
+    return ZSTD_isError(outcome) ? -1 : (ssize_t)out.pos;
+}
+
+static ssize_t read_expanded(void *data, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
+{
+    Decompressor *self = data;
+    if (self->format == FORMAT_UNREAD && !begin(self, ctx, error))
+        return -1;
+    for (;;) {
+        if (self->start == self->end && !self->source_ended && !read_more(self, ctx, error))
+            return -1;
+        bool is_drained = self->start == self->end;
+        if (is_drained && !self->inside_frame)
+            return 0;
+        ssize_t made = self->format == FORMAT_GZIP   ? step_gzip(self, buffer, capacity, error)
+                       : self->format == FORMAT_ZSTD ? step_zstd(self, buffer, capacity, error)
+                                                     : step_plain(self, buffer, capacity);
+        if (made != 0)
+            return made;
+        if (is_drained && self->inside_frame) {
+            fail(error, BERTH_ERROR_INVALID, "its compressed data is cut short");
+            return -1;
+        }
+    }
+}
+
+ByteSource decompressor_output(Decompressor *self)
+{
+    return (ByteSource){ read_expanded, self };
+}

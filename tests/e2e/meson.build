@@ -1,0 +1,1 @@
+executable('import_image', 'import_image.c', dependencies: oci_dep)
