@@ -1,6 +1,7 @@
 """Tests share a server, and a sandbox, wherever they can."""
 
 import os
+import shutil
 import signal
 import subprocess
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import BERTH, Server, clean_environment  # noqa: E402
 from harness.cli import Cli  # noqa: E402
+from harness.importer import Importer  # noqa: E402
 from harness.network import Network, isolate  # noqa: E402
 
 LOG_LINES_SHOWN = 60
@@ -96,6 +98,13 @@ def new_server():
     """Starts servers for one test, with settings such as pool_size=0."""
     with ExitStack() as started:
         yield lambda **settings: started.enter_context(Server(**settings))
+
+
+@pytest.fixture
+def importer(tmp_path):
+    """Imports container images into a file, with no server."""
+    yield Importer(tmp_path)
+    shutil.rmtree(tmp_path)
 
 
 @pytest.hookimpl(wrapper=True)
