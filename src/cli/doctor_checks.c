@@ -8,7 +8,7 @@
 #include "core/host.h"
 #include "image/build.h"
 #include "image/system.h"
-#include "keeper/launch.h"
+#include "keeper/proof.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -127,15 +127,63 @@ static Finding check_tun(Exam *exam)
                    "cannot open /dev/net/tun: %s", g_strerror(errno));
 }
 
+static Finding judge_proof(const GArray *results)
+{
+    const ProofResult *worst = &g_array_index(results, ProofResult, 0);
+    for (unsigned i = 1; i < results->len; i++)
+        if (proof_verdict(&g_array_index(results, ProofResult, i)) > proof_verdict(worst))
+            worst = &g_array_index(results, ProofResult, i);
+    if (proof_verdict(worst) == PROOF_BREACHED)
+        return finding(VERDICT_FAILED, "run no untrusted code here, and report this as SECURITY.md says",
+                       "the jail of the %s did not stop the attempt %s", worst->place, worst->attempt);
+    if (proof_verdict(worst) == PROOF_UNPROVEN)
+        return finding(VERDICT_WARNING, "run `berth prove-jail` to see each attempt",
+                       "the jails stopped all %u attempts, but %s fails outside them too: %s", results->len,
+                       worst->attempt, g_strerror(worst->outside_errno));
+    return fine(
+        "keepers and VMMs get namespaces, a read-only root, no capabilities and an allow-list of system "
+        "calls. These stopped all %u attempts to get out, each of which succeeds outside",
+        results->len);
+}
+
 static Finding check_keeper(Exam *exam)
 {
     g_autoptr(GError) error = NULL;
-    if (exam->keeper_hopeless)
+    g_autoptr(VmmHost) vmm = exam->keeper_hopeless ? NULL : host_choose_vmm(exam->config, exam->ctx, NULL);
+    if (!vmm)
         return finding(VERDICT_FAILED, "fix the above", "not tried");
-    if (keeper_probe(exam->ctx, &error))
-        return fine("a sandbox's namespaces, taps and firewall can be set up");
-    return failure(error, "the kernel needs nftables with NAT: try `sudo modprobe -a nf_tables "
-                          "nft_chain_nat nft_redir`");
+    g_autoptr(GArray) results = proof_run(vmm, &exam->config->jail, g_get_tmp_dir(), exam->ctx, &error);
+    if (results)
+        return judge_proof(results);
+    return failure(error,
+                   strstr(error->message, "nftables")
+                       ? "the kernel needs nftables with NAT: try `sudo modprobe -a nf_tables "
+                         "nft_chain_nat nft_redir`"
+                       : "the kernel needs seccomp and tun, TMPDIR must be writable, and a container must "
+                         "allow mounts and leave /proc unmasked");
+}
+
+static Finding check_users(Exam *exam)
+{
+    const KeeperIds *ids = &exam->config->jail;
+    const char *shared = "all sandboxes run under the server's user id, and only their jails keep them apart";
+    uint32_t last_id = ids->first_id + ids->id_count - 1;
+    switch (keeper_ids_state(ids)) {
+    case KEEPER_IDS_USABLE:
+        return fine("each sandbox runs under a user and group id of its own, from %u to %u", ids->first_id,
+                    last_id);
+    case KEEPER_IDS_NOT_ROOT:
+        return fine("%s. A server that is root gives each an id of its own", shared);
+    case KEEPER_IDS_TURNED_OFF:
+        return finding(VERDICT_WARNING, "remove [jail] id_count", "[jail] id_count is 0, so %s", shared);
+    case KEEPER_IDS_NO_CAPABILITY:
+        return finding(VERDICT_WARNING, "give the server CAP_SETUID and CAP_SETGID",
+                       "this root cannot change ids, so %s", shared);
+    default:
+        return finding(VERDICT_WARNING, "set first_id and id_count under [jail] to unused ids that it has",
+                       "this user namespace lacks the ids from %u to %u, so %s", ids->first_id, last_id,
+                       shared);
+    }
 }
 
 static Finding check_limits(Exam *exam)
@@ -259,9 +307,9 @@ GArray *doctor_examine(const Config *config, const Ctx *ctx)
         Finding (*run)(Exam *exam);
     } checks[] = {
         { "system", check_system }, { "vmm", check_vmm },          { "namespaces", check_namespaces },
-        { "tun", check_tun },       { "isolation", check_keeper }, { "limits", check_limits },
-        { "images", check_images }, { "cache", check_cache },      { "data", check_data },
-        { "memory", check_memory }, { "files", check_open_files },
+        { "tun", check_tun },       { "isolation", check_keeper }, { "users", check_users },
+        { "limits", check_limits }, { "images", check_images },    { "cache", check_cache },
+        { "data", check_data },     { "memory", check_memory },    { "files", check_open_files },
     };
     GArray *findings = g_array_new(FALSE, FALSE, sizeof(Finding));
     g_array_set_clear_func(findings, finding_clear);

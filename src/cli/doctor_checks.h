@@ -1,4 +1,5 @@
-/* What `berth doctor` looks at. No check starts a guest or leaves anything on the host. */
+/* What `berth doctor` looks at. No check starts a guest, or leaves anything on the host but [jail] lock_file.
+ */
 #pragma once
 
 #include "base/ctx.h"

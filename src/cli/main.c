@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 #include "cli/suggest.h"
+#include "keeper/attempts.h"
 #include "keeper/keeper.h"
 #include "oci/import.h"
 
@@ -49,7 +50,8 @@ static int dispatch(char **args)
     for (const CliCommand *const *command = commands; *command; command++)
         if (strcmp((*command)->name, args[0]) == 0)
             return cli_call(*command, args);
-    return refuse_unknown(args[0]);
+    return strcmp(cli_prove_jail.name, args[0]) == 0 ? cli_call(&cli_prove_jail, args)
+                                                     : refuse_unknown(args[0]);
 }
 
 /* Otherwise the next file or socket would become standard input or output. */
@@ -68,6 +70,8 @@ int main(int argc, char **argv)
         return keeper_main(argc - 1, argv + 1);
     if (argc > 1 && strcmp(argv[1], "unpack") == 0)
         return oci_unpack_main(argc - 1, argv + 1);
+    if (argc > 1 && strcmp(argv[1], ATTEMPTS_COMMAND) == 0)
+        return attempts_main(argc - 1, argv + 1);
     if (!fill_standard_fds())
         return 1;
     if (argc < 2) {

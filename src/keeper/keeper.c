@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "base/thread.h"
+#include "keeper/probe.h"
 #include "keeper/requests.h"
 #include "keeper/seal.h"
 
@@ -109,12 +110,14 @@ static bool launch(Guest *guest, Channel *owner, GError **error)
            guest_launch(guest, &request, owner, &ctx, error);
 }
 
-/* Sets up what a launch does, short of a guest. */
-static bool probe(GError **error)
+/* Stays until it is dismissed, since it is a target too. */
+static bool probe(Channel *owner, GError **error)
 {
+    ProbeOrder order;
     int net_tap_fd, control_tap_fd;
-    const VmmShape shape = { .name = "qemu", .program = "/usr/bin/true" };
-    return network_new(0, &net_tap_fd, &control_tap_fd, error) && vmm_confine(&shape, -1, error);
+    return keeper_expect(owner, ctx_background(), KEEPER_LAUNCH, probe_order_codec, &order, error) &&
+           network_new(0, &net_tap_fd, &control_tap_fd, error) && probe_carry_out(&order, owner, error) &&
+           ctx_wait_fd(ctx_background(), channel_fd(owner), POLLRDHUP, error);
 }
 
 int keeper_main(int argc, char **argv)
@@ -130,10 +133,11 @@ int keeper_main(int argc, char **argv)
     static Guest guest;
     Channel *owner = channel_new(KEEPER_FD_OWNER);
     GError *error = NULL;
-    bool probing = g_str_equal(argv[1], "probe");
-    if (!keeper_begin_confinement(&error) || !(probing ? probe(&error) : launch(&guest, owner, &error)))
+    bool probing = g_str_equal(argv[1], PROBE_NAME);
+    if (!keeper_begin_confinement(&error) ||
+        !(probing ? probe(owner, &error) : launch(&guest, owner, &error)))
         keeper_send_error(owner, ctx_background(), error);
-    else if (channel_send(owner, ctx_background(), KEEPER_OK, NULL, NULL, NULL) && !probing &&
+    else if (!probing && channel_send(owner, ctx_background(), KEEPER_OK, NULL, NULL, NULL) &&
              start_connection(&guest, owner, serve_owner))
         serve(&guest);
     /* Other threads are still at work, so no exit handler may run. */

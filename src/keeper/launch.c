@@ -81,8 +81,8 @@ static bool spawn_as(Child *child, const char *name, const KeeperIds *ids, const
     return child_spawn(child, &spec, error) && (!own_id || keeper_ids_map(child->pid, id, error));
 }
 
-Channel *keeper_spawn(const char *name, const KeeperIds *ids, const CgroupEntry *cgroups,
-                      const int *given_fds, int *pidfd, GError **error)
+Channel *keeper_spawn(Child *child, const char *name, const KeeperIds *ids, const CgroupEntry *cgroups,
+                      const int *given_fds, GError **error)
 {
     auto_fd int ours = -1;
     auto_fd int theirs = -1;
@@ -96,13 +96,10 @@ Channel *keeper_spawn(const char *name, const KeeperIds *ids, const CgroupEntry 
         if (fds[i] >= 0 && !keeper_protect_file(fds[i], error))
             return NULL;
 
-    Child child = CHILD_INIT;
-    if (!spawn_as(&child, name, ids, cgroups, fds, error)) {
-        child_clear(&child);
-        return NULL;
-    }
-    *pidfd = child.pidfd;
-    return channel_new(g_steal_fd(&ours));
+    if (spawn_as(child, name, ids, cgroups, fds, error))
+        return channel_new(g_steal_fd(&ours));
+    child_clear(child);
+    return NULL;
 }
 
 /* A keeper can open nothing, but it commands its VMM, which can open any descriptor afresh through /proc.
@@ -142,7 +139,9 @@ static bool launch_into(KeeperHandle *keeper, const KeeperPlan *plan, const Ctx 
     memcpy(fds, plan->fds, sizeof fds);
     fds[KEEPER_FD_LISTENER] = listener;
 
-    keeper->watch = keeper_spawn(keeper->name, plan->ids, plan->cgroups, fds, &keeper->pidfd, error);
+    Child child = CHILD_INIT;
+    keeper->watch = keeper_spawn(&child, keeper->name, plan->ids, plan->cgroups, fds, error);
+    keeper->pidfd = child.pidfd;
     return keeper->watch && send_launch(keeper->watch, plan, ctx, error);
 }
 
@@ -247,17 +246,4 @@ char **keeper_list(int run_dir_fd, GError **error)
         g_strv_builder_add(names, name);
     }
     return g_strv_builder_end(names);
-}
-
-bool keeper_probe(const Ctx *ctx, GError **error)
-{
-    auto_fd int pidfd = -1;
-    g_autoptr(Channel) channel = keeper_spawn("probe", &(KeeperIds){ 0 }, NULL, NULL, &pidfd, error);
-    if (!channel)
-        return false;
-    bool works = keeper_expect(channel, ctx, KEEPER_OK, NULL, NULL, error);
-    siginfo_t info;
-    syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, NULL, 0);
-    waitid(P_PIDFD, (id_t)pidfd, &info, WEXITED);
-    return works;
 }

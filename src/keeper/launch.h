@@ -32,8 +32,8 @@ typedef struct {
 KeeperHandle *keeper_launch(int run_dir_fd, const char *name, const KeeperPlan *plan, const Ctx *ctx,
                             GError **error);
 /* The first step of that: a keeper that waits to be told what to do on the channel. `fds` is as in a plan. */
-Channel *keeper_spawn(const char *name, const KeeperIds *ids, const CgroupEntry *cgroups, const int *fds,
-                      int *pidfd, GError **error);
+Channel *keeper_spawn(Child *child, const char *name, const KeeperIds *ids, const CgroupEntry *cgroups,
+                      const int *fds, GError **error);
 /* Call this on any file that a keeper is given to read. It takes away the permission to write to it. */
 bool keeper_protect_file(int fd, GError **error);
 /* Finds one that an earlier server started. Fails with NOT_FOUND, having removed its socket, if it is gone;
@@ -50,6 +50,3 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(KeeperHandle, keeper_handle_free)
 
 /* Sends a request on a new connection, from which the caller reads the replies. */
 Channel *keeper_request(KeeperHandle *keeper, const Ctx *ctx, uint8_t type, int64_t epoch, GError **error);
-
-/* Whether a keeper can set up its namespaces, taps, rules and jail on this host. Starts no guest. */
-bool keeper_probe(const Ctx *ctx, GError **error);

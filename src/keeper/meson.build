@@ -17,6 +17,7 @@ keeper_deps = [
   dependency('libxxhash', version: '>= 0.8', include_type: 'system'),
 ]
 keeper_sources = files(
+  'attempts.c',
   'capture.c',
   'cgroup.c',
   'cgroup_homes.c',
@@ -28,6 +29,8 @@ keeper_sources = files(
   'launch.c',
   'ledger.c',
   'network.c',
+  'probe.c',
+  'proof.c',
   'protocol.c',
   'requests.c',
   'seal.c',

@@ -35,6 +35,13 @@ def test_passes_this_host_and_creates_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_says_what_the_jail_has():
+    checks = examine()
+    assert checks["isolation"]["status"] == "ok"
+    assert "allow-list" in checks["isolation"]["detail"]
+    assert "user id" in examine(jail_id_count=0)["users"]["detail"]
+
+
 def test_says_what_emulation_is_worth():
     vmm = examine(vmm_accel="emulated")["vmm"]
     assert vmm["status"] == "warning"
@@ -62,6 +69,7 @@ def test_names_the_fix_for_a_setting(name, settings, fix):
     [
         ("namespaces", "echo 0 >/proc/sys/user/max_user_namespaces", "failed", "user.max_user_namespaces="),
         ("tun", "mount -t tmpfs none /dev/net", "failed", "modprobe tun"),
+        ("users", "true", "warning", "first_id"),
         ("files", "ulimit -n 256", "warning", "nofile"),
     ],
 )

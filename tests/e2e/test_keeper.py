@@ -31,7 +31,7 @@ def namespace(pid, kind):
 
 
 def test_the_keeper_and_the_vmm_have_namespaces_of_their_own(keeper, vmm):
-    for kind in ("user", "mnt", "pid", "ipc"):
+    for kind in ("user", "mnt", "pid", "ipc", "uts"):
         assert len({namespace(pid, kind) for pid in ("self", keeper.pid, vmm.pid)}) == 3, kind
     assert namespace(keeper.pid, "net") == namespace("self", "net") != namespace(vmm.pid, "net")
     devices = Path(f"/proc/{vmm.pid}/net/dev").read_text()
@@ -45,13 +45,6 @@ def test_neither_sees_the_hosts_files(server, keeper, vmm):
         assert Path(f"/proc/{process.pid}/root/dev/null").exists()
         assert not Path(f"/proc/{process.pid}/root{secret}").exists()
         assert process.environ() == {}
-
-
-def test_the_vmm_has_no_privileges(vmm):
-    status = dict(
-        line.split(":\t") for line in Path(f"/proc/{vmm.pid}/status").read_text().splitlines() if "\t" in line
-    )
-    assert (int(status["CapEff"], 16), int(status["CapBnd"], 16), status["NoNewPrivs"]) == (0, 0, "1")
 
 
 def test_the_vmm_cannot_change_the_memory_that_all_share(vmm):

@@ -2,10 +2,11 @@
 their own, so nothing changes on the host."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BERTH, Server, machines
+from harness import BERTH, Server, clean_environment, machines
 from harness.cli import Cli
 
 NOBODY = 65534
@@ -59,6 +60,11 @@ def test_an_ordinary_user_runs_commands_restarts_and_takes_snapshots(ordinary_se
     assert sandbox.sh("cat note; sudo id -u") == "kept0\n"
     for process in (machines.keeper(server, sandbox), machines.vmm(server, sandbox)):
         assert set(process.uids()) == {os.geteuid() or NOBODY}
+
+    proof = [*server.program, "prove-jail", "--data-dir", server.data_dir]
+    result = subprocess.run(proof, env=clean_environment(), capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.count("held") == len(result.stdout.splitlines()) - 1 > 0
 
     server.kill()
     server.start()

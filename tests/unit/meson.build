@@ -11,6 +11,7 @@ unit_tests = {
   'block_map': keeper_disk_dep,
   'catalog': catalog_dep,
   'config': core_dep,
+  'confine': base_dep,
   'nbd': [keeper_disk_dep, vmm_dep],
   'orgs': core_dep,
   'store': store_dep,
