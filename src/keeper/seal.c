@@ -60,6 +60,8 @@ static const SyscallRule own_calls[] = {
 /* Closing this would let another sandbox have the same user id. */
 static const SyscallRule keep_id_lock[] = {
     SYSCALL_REFUSE_IF(close, ARG_IS(0, KEEPER_FD_ID_LOCK)),
+    SYSCALL_REFUSE_IF(dup2, ARG_IS(1, KEEPER_FD_ID_LOCK)),
+    SYSCALL_REFUSE_IF(dup3, ARG_IS(1, KEEPER_FD_ID_LOCK)),
     SYSCALLS_END,
 };
 

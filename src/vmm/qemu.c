@@ -253,6 +253,8 @@ static const SyscallRule calls[] = {
     SYSCALL_ALLOW_IF(ioctl, ARG_IS(1, TUNSETVNETHDRSZ)),
     SYSCALL_ALLOW_IF(ioctl, ARG_IS(1, TUNSETVNETLE)),
     SYSCALL_ALLOW_IF(ioctl, ARG_IS(1, TUNSETVNETBE)),
+    SYSCALL_ALLOW_IF(ioctl, ARG_IS(1, TUNSETSTEERINGEBPF)), /* it can make no program, only detach one */
+    SYSCALL_ALLOW_IF(prctl, ARG_IS(0, PR_CAPBSET_READ)),
     SYSCALL_ALLOW_IF(prctl, ARG_IS(0, PR_SET_TIMERSLACK)),
     SYSCALL_ALLOW_IF(prctl, ARG_IS(0, PR_MCE_KILL)),
     SYSCALL_ALLOW_IF(setsockopt, ARG_IS(1, SOL_SOCKET)),
