@@ -1,11 +1,12 @@
 /* Programs find their roots in three ways. Most read the system's bundle, so the roots are added to it, and
  * to the anchors from which each distribution rebuilds it. Those that bring a bundle of their own heed a
- * variable. Chromium heeds a policy. */
+ * variable. Chromium heeds a policy, and its headless shell only a database in the user's home. */
 #include "trust.h"
 
 #include "paths.h"
 #include "pem.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -171,6 +172,48 @@ static bool update_browsers(const char *roots, Error *error)
     return true;
 }
 
+static int open_directory_in_home(int parent_fd, const char *name, const struct stat *home)
+{
+    if (mkdirat(parent_fd, name, 0700) == 0 &&
+        fchownat(parent_fd, name, home->st_uid, home->st_gid, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    return openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+/* A home is its user's: no link in it is followed, and a database that is there, in either place, stays. */
+static bool update_home(const char *path, Slice store, Error *error)
+{
+    struct stat home;
+    auto_close int home_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (home_fd < 0 || fstat(home_fd, &home) < 0 ||
+        faccessat(home_fd, ".local/share/pki/nssdb", F_OK, 0) == 0)
+        return true;
+    auto_close int pki_fd = open_directory_in_home(home_fd, ".pki", &home);
+    auto_close int dir_fd = pki_fd < 0 ? -1 : open_directory_in_home(pki_fd, "nssdb", &home);
+    auto_close int fd =
+        dir_fd < 0 ? -1 : openat(dir_fd, "cert9.db", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd >= 0 && fchown(fd, home.st_uid, home.st_gid) == 0 && write_all(fd, store.data, store.size))
+        return true;
+    bool ok = pass_over_or_fail(path, error);
+    if (fd >= 0)
+        unlinkat(dir_fd, "cert9.db", 0);
+    return ok;
+}
+
+static bool update_homes(Slice store, Error *error)
+{
+    char path[PATH_MAX];
+    bool ok = update_home("/root", store, error) && update_home("/etc/skel", store, error);
+    DIR *homes = opendir("/home");
+    if (!homes)
+        return ok;
+    for (const struct dirent *entry; ok && (entry = readdir(homes));)
+        if (entry->d_name[0] != '.' && format_path(path, "/home/%s", entry->d_name))
+            ok = update_home(path, store, error);
+    closedir(homes);
+    return ok;
+}
+
 /* ROOTS is written last, so that what is cut short is done again. Until the roots change, what a user has
  * added to the Java store stays. */
 static bool install(const GuestTrust *trust, Error *error)
@@ -178,7 +221,7 @@ static bool install(const GuestTrust *trust, Error *error)
     auto_free char *former = read_text_at(AT_FDCWD, ROOTS, BUNDLE_MAX_BYTES);
     bool java_is_current = former && strcmp(former, trust->roots) == 0 && exists(JAVA_STORE);
     return update_bundles(trust, former ? former : "", error) && update_all_anchors(trust, error) &&
-           update_browsers(trust->roots, error) &&
+           update_browsers(trust->roots, error) && update_homes(trust->nss_store, error) &&
            put_text("/etc/sudoers.d/berth", VARIABLES(FOR_SUDO), 0440, error) &&
            put_text("/etc/profile.d/berth.sh", VARIABLES(FOR_LOGIN), 0644, error) &&
            (java_is_current ||

@@ -1,4 +1,4 @@
-catalog_deps = [base_dep, dependency('sqlite3', version: '>= 3.35', include_type: 'system')]
+catalog_deps = [base_dep, dependency('sqlite3', version: '>= 3.36', include_type: 'system')]
 catalog_sources = files(
   'bases.c',
   'catalog.c',

@@ -2,23 +2,19 @@
 
 #include "base/io.h"
 #include "base/log.h"
+#include "core/root_stores.h"
 #include "gateway/certificates.h"
 
 #include <openssl/pem.h>
 #include <string.h>
 
-/* Of DER. A certificate travels as that and as PEM, and all must fit one frame. */
-#define CERTIFICATES_MAX_BYTES (384 * KIB)
-
-#define JKS_MAGIC 0xfeedfeed
-#define JKS_VERSION 2
-#define JKS_TRUSTED_CERTIFICATE 2
-/* The customary password in UTF-16, and the format's fixed salt. Java reads the store without it. */
-#define JKS_DIGEST_PREFIX "\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite"
+/* Of DER. A certificate travels in several forms, and all must fit one frame. */
+#define OWN_MAX_BYTES (64 * KIB)
+#define PUBLIC_MAX_BYTES (256 * KIB)
 
 struct GuestRoots {
     GString *own, *public, *hashes;
-    GByteArray *java_store;
+    GBytes *java_store, *nss_store;
     GuestTrust message;
 };
 
@@ -29,7 +25,8 @@ void guest_roots_free(GuestRoots *roots)
     g_string_free(roots->own, TRUE);
     g_string_free(roots->public, TRUE);
     g_string_free(roots->hashes, TRUE);
-    g_byte_array_unref(roots->java_store);
+    g_bytes_unref(roots->java_store);
+    g_bytes_unref(roots->nss_store);
     g_free(roots);
 }
 
@@ -65,43 +62,6 @@ static bool add_own(GuestRoots *roots, GBytes *der, GError **error)
     return true;
 }
 
-static void append_number(GByteArray *out, uint64_t value, int bytes)
-{
-    while (bytes-- > 0)
-        g_byte_array_append(out, &(uint8_t){ (uint8_t)(value >> 8 * bytes) }, 1);
-}
-
-static void append_text(GByteArray *out, const char *text)
-{
-    append_number(out, strlen(text), 2);
-    g_byte_array_append(out, (const uint8_t *)text, (unsigned)strlen(text));
-}
-
-/* JKS, since every Java reads its certificates with no password, whatever type of store it expects. */
-static void write_java_store(GByteArray *out, const GPtrArray *certificates)
-{
-    append_number(out, JKS_MAGIC, 4);
-    append_number(out, JKS_VERSION, 4);
-    append_number(out, certificates->len, 4);
-    for (unsigned i = 0; i < certificates->len; i++) {
-        g_autofree char *alias = i == 0 ? g_strdup("berth") : g_strdup_printf("root-%u", i);
-        size_t size;
-        const uint8_t *der = g_bytes_get_data(certificates->pdata[i], &size);
-        append_number(out, JKS_TRUSTED_CERTIFICATE, 4);
-        append_text(out, alias);
-        append_number(out, 0, 8); /* when it was added */
-        append_text(out, "X.509");
-        append_number(out, size, 4);
-        g_byte_array_append(out, der, (unsigned)size);
-    }
-    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_SHA1);
-    g_checksum_update(sum, (const uint8_t *)JKS_DIGEST_PREFIX, sizeof JKS_DIGEST_PREFIX - 1);
-    g_checksum_update(sum, out->data, out->len);
-    uint8_t digest[SHA_DIGEST_LENGTH];
-    g_checksum_get_digest(sum, digest, &(size_t){ sizeof digest });
-    g_byte_array_append(out, digest, sizeof digest);
-}
-
 static bool contains(GPtrArray *certificates, GBytes *der)
 {
     return g_ptr_array_find_with_equal_func(certificates, der, g_bytes_equal, NULL);
@@ -123,43 +83,55 @@ static GPtrArray *list_own(const char *root_pem, const char *ca_file, GPtrArray 
     return own;
 }
 
-/* `all` starts with the own roots, and gains the public ones that there is room for. */
-static bool gather(GuestRoots *roots, GPtrArray *all, const GPtrArray *public, GError **error)
+static bool add_all_own(GuestRoots *roots, const GPtrArray *own, GError **error)
 {
     size_t bytes = 0;
-    for (unsigned i = 0; i < all->len; i++) {
-        if ((bytes += g_bytes_get_size(all->pdata[i])) > CERTIFICATES_MAX_BYTES)
+    for (unsigned i = 0; i < own->len; i++) {
+        if ((bytes += g_bytes_get_size(own->pdata[i])) > OWN_MAX_BYTES)
             return fail(error, BERTH_ERROR_TOO_LARGE,
-                        "[egress] ca_file has over %d KiB of certificates; keep just your own roots in it",
-                        (int)(CERTIFICATES_MAX_BYTES / KIB));
-        if (!add_own(roots, all->pdata[i], error))
+                        "[egress] ca_file adds over %d KiB to this host's roots; keep just your own in it",
+                        (int)(OWN_MAX_BYTES / KIB));
+        if (!add_own(roots, own->pdata[i], error))
             return false;
     }
+    return (roots->nss_store = root_store_nss(own, error));
+}
+
+/* Those that there is room for also go into `all`. */
+static void add_public(GuestRoots *roots, const GPtrArray *public, GPtrArray *all)
+{
+    size_t bytes = 0;
     for (unsigned i = 0; i < public->len; i++) {
-        if ((bytes += g_bytes_get_size(public->pdata[i])) > CERTIFICATES_MAX_BYTES) {
+        if ((bytes += g_bytes_get_size(public->pdata[i])) > PUBLIC_MAX_BYTES) {
             log_warning("guests are given only the first %u of this host's %u roots", i, public->len);
-            break;
+            return;
         }
         append_pem(roots->public, public->pdata[i]);
         g_ptr_array_add(all, g_bytes_ref(public->pdata[i]));
     }
-    return true;
+}
+
+static Slice slice_of(GBytes *bytes)
+{
+    return (Slice){ g_bytes_get_data(bytes, NULL), (uint32_t)g_bytes_get_size(bytes) };
 }
 
 GuestRoots *guest_roots_new(const char *root_pem, const char *ca_file, GError **error)
 {
     g_autoptr(GuestRoots) roots = g_new(GuestRoots, 1);
-    *roots = (GuestRoots){ g_string_new(NULL), g_string_new(NULL), g_string_new(NULL), g_byte_array_new() };
+    *roots = (GuestRoots){ g_string_new(NULL), g_string_new(NULL), g_string_new(NULL) };
     g_autoptr(GPtrArray) public = trust_list(NULL, NULL);
     g_autoptr(GPtrArray) all = list_own(root_pem, ca_file, public, error);
-    if (!all || !gather(roots, all, public, error))
+    if (!all || !add_all_own(roots, all, error))
         return NULL;
-    write_java_store(roots->java_store, all);
+    add_public(roots, public, all);
+    roots->java_store = root_store_java(all);
     roots->message = (GuestTrust){
         .roots = roots->own->str,
         .subject_hashes = { roots->hashes->str, (uint32_t)roots->hashes->len },
         .public_roots = roots->public->str,
-        .java_store = { roots->java_store->data, roots->java_store->len },
+        .java_store = slice_of(roots->java_store),
+        .nss_store = slice_of(roots->nss_store),
     };
     return g_steal_pointer(&roots);
 }

@@ -49,6 +49,7 @@ core_sources = files(
   'recovery.c',
   'retention.c',
   'rolling.c',
+  'root_stores.c',
   'roots.c',
   'sandbox.c',
   'saving.c',

@@ -36,6 +36,7 @@ void guest_trust_codec(Codec *codec, void *message)
     codec_string_list(codec, &trust->subject_hashes);
     codec_string(codec, &trust->public_roots);
     codec_slice(codec, &trust->java_store);
+    codec_slice(codec, &trust->nss_store);
 }
 
 void guest_stats_codec(Codec *codec, void *message)

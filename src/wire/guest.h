@@ -136,6 +136,7 @@ typedef struct {
     StringList subject_hashes; /* of each of them, as OpenSSL names its links */
     const char *public_roots;  /* PEM, for an image that has none */
     Slice java_store;          /* of both kinds */
+    Slice nss_store;           /* of `roots` */
 } GuestTrust;
 
 typedef struct {

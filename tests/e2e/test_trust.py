@@ -2,6 +2,8 @@
 
 import json
 import re
+import sqlite3
+import ssl
 
 import pytest
 from cryptography import x509
@@ -36,6 +38,17 @@ def test_the_roots_are_the_installations_and_the_operators(sandbox):
     assert policy == {"CACertificates": ["".join(pem.splitlines()[1:-1]) for pem in (own, operators)]}
 
 
+def test_each_home_has_a_database_for_chromium(sandbox):
+    owners = sandbox.sh(
+        "sudo stat -c %U /root/.pki/nssdb/cert9.db /etc/skel/.pki ~/.pki ~/.pki/nssdb/cert9.db"
+    )
+    assert owners.split() == ["root", "root", "user", "user"]
+    database = sqlite3.connect(":memory:")
+    database.deserialize(sandbox.read("~/.pki/nssdb/cert9.db"))
+    stored = [der for (der,) in database.execute("SELECT a11 FROM nssPublic WHERE a11 NOTNULL ORDER BY id")]
+    assert stored == [ssl.PEM_cert_to_DER_cert(pem) for pem in certificates(sandbox, ROOTS)]
+
+
 @pytest.mark.parametrize("through", ["sh -c", "sudo sh -c", "sudo env -i su - user -c"])
 def test_every_user_gets_the_variables(sandbox, through):
     result = sandbox.exec(*through.split(), "echo $SSL_CERT_FILE $NODE_EXTRA_CA_CERTS")
@@ -60,7 +73,9 @@ def test_the_roots_outlive_a_rebuild_of_the_bundle(fresh_sandbox):
 def test_a_boot_gives_roots_to_an_image_that_has_none_whatever_is_in_the_way(fresh_sandbox):
     obstacles = "rm -r /etc/chromium /etc/profile.d; mkfifo /etc/chromium; ln -s profile.d /etc/profile.d"
     fresh_sandbox.sh(f"rm -r /etc/ssl /etc/berth /usr/local/share; {obstacles}", user="root")
+    fresh_sandbox.sh("rm -r .pki; ln -s /srv .pki")
     reboot(fresh_sandbox)
+    assert fresh_sandbox.sh("ls -A /srv") == ""
     assert_trusts(fresh_sandbox)
     assert fresh_sandbox.sh("echo $SSL_CERT_FILE") == f"{BUNDLE}\n"
 

@@ -3,6 +3,7 @@
 #include "guest/journal.h"
 #include "guest/passwd.h"
 #include "guest/paths.h"
+#include "guest/pem.h"
 #include "wire/guest.h"
 
 #include <glib.h>
@@ -236,6 +237,25 @@ static void test_codec_strings(void)
     }
 }
 
+#define PEM(body) "-----BEGIN CERTIFICATE-----\n" body "\n-----END CERTIFICATE-----\n"
+
+static void test_pem_merge(void)
+{
+    static const struct {
+        const char *bundle, *former, *wanted, *merged;
+    } cases[] = {
+        { "", "", PEM("A"), PEM("A") },
+        { "# no newline", "", PEM("A") PEM("B"), "# no newline\n" PEM("A") PEM("B") },
+        { PEM("A") PEM("P"), PEM("A"), PEM("A"), PEM("A") PEM("P") },
+        { PEM("A") PEM("P") PEM("A"), PEM("A"), PEM("B"), PEM("P") PEM("B") },
+        { PEM("P"), "-----BEGIN CERTIFICATE-----\nP\n", PEM("A"), PEM("P") PEM("A") },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        auto_free char *merged = pem_merge(cases[i].bundle, cases[i].former, cases[i].wanted);
+        g_assert_cmpstr(merged, ==, cases[i].merged);
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -246,5 +266,6 @@ int main(int argc, char **argv)
     g_test_add_func("/guest/budget", test_budget_leaves_a_reserve);
     g_test_add_func("/guest/codec/round-trip", test_codec_round_trip_and_truncation);
     g_test_add_func("/guest/codec/strings", test_codec_strings);
+    g_test_add_func("/guest/pem-merge", test_pem_merge);
     return g_test_run();
 }
