@@ -3,17 +3,16 @@
 import contextlib
 import fcntl
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import host
-from .host import MIB, BenchError
-from .qemu import Guest, Qemu
+from .bare import BareMachine, Guest, Pages, read_pages
+from .firecracker import Firecracker
+from .host import MIB
+from .qemu import Qemu
 
-PAGE_BYTES = 4096
+MACHINES: dict[str, type[BareMachine]] = {"firecracker": Firecracker, "qemu": Qemu}
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ class Frozen:
     guest: Guest
     disk: Path
     state: bytes
-    pages: dict[int, bytes]  # by offset; only those that are not all zeros
+    pages: Pages
 
 
 @contextlib.contextmanager
@@ -31,36 +30,23 @@ def memory_file(guest: Guest) -> Iterator[int]:
         yield file.fileno()
 
 
-def read_pages(fd: int) -> dict[int, bytes]:
-    zeros = bytes(PAGE_BYTES)
-    offsets = range(0, os.fstat(fd).st_size, PAGE_BYTES)
-    return {offset: page for offset in offsets if (page := os.pread(fd, PAGE_BYTES, offset)) != zeros}
-
-
-def run_warm_commands(qemu: Qemu, guest: Guest) -> None:
-    qemu.agent.start()
+def run_warm_commands(machine: BareMachine, guest: Guest) -> None:
+    machine.agent.start()
     for argv in guest.warm_commands:
-        qemu.agent.run(*argv)
+        machine.agent.run(*argv)
 
 
-def freeze(guest: Guest, directory: Path) -> Frozen:
+def freeze(guest: Guest) -> Frozen:
     """Follows warm_and_pause() in src/core/base.c."""
-    qemu_img = host.find_program("qemu-img")
-    if not qemu_img:
-        raise BenchError("the baselines need qemu-img; install qemu-utils")
-    disk, state = directory / "baseline.qcow2", directory / "baseline.state"
-    host.run(
-        qemu_img, "create", "-f", "qcow2", "-F", "raw", "-b", guest.root_disk, disk, f"{guest.disk_mib}M"
-    )
-
-    with memory_file(guest) as memory_fd, Qemu(guest, disk, memory_fd) as qemu:
-        qemu.boot()
-        run_warm_commands(qemu, guest)
-        qemu.agent.run("true")
-        qemu.agent.sync()
-        # This also writes out the overlay's tables.
-        qemu.monitor.call("stop")
-        qemu.monitor.call("xen-save-devices-state", filename=str(state), live=False)
+    kind = MACHINES[guest.vmm]
+    disk, state = kind.make_disk(guest), guest.directory / "baseline.state"
+    with memory_file(guest) as memory_fd, kind(guest, disk, memory_fd) as machine:
+        machine.boot()
+        run_warm_commands(machine, guest)
+        machine.agent.run("true")
+        machine.agent.sync()
+        machine.set_running(False)
+        machine.save(state)
         return Frozen(guest, disk, state.read_bytes(), read_pages(memory_fd))
 
 
@@ -76,32 +62,27 @@ class Baseline(contextlib.ExitStack):
         seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
         fcntl.fcntl(self._memory_fd, fcntl.F_ADD_SEALS, seals)
 
-    def prepare(self) -> Qemu:
-        """A guest with its taps and its overlay, ready for restore()."""
+    def prepare(self) -> BareMachine:
+        """A guest with its taps and its disk, ready for restore()."""
         frozen = self._frozen
-        fd, disk = tempfile.mkstemp(dir=frozen.disk.parent)
-        os.close(fd)
-        shutil.copyfile(frozen.disk, disk)
-        qemu = Qemu(frozen.guest, Path(disk), self._memory_fd, frozen.state)
-        qemu.callback(os.unlink, disk)
-        return qemu
+        return MACHINES[frozen.guest.vmm](frozen.guest, frozen.disk, self._memory_fd, frozen.state)
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[Qemu]:
+    def running(self) -> Iterator[BareMachine]:
         """A guest in the state of a sandbox that has just been created with the pool off."""
-        with self.prepare() as qemu:
-            qemu.restore()
-            qemu.agent.start()
-            yield qemu
+        with self.prepare() as machine:
+            machine.restore()
+            machine.agent.start()
+            yield machine
 
     @contextlib.contextmanager
-    def warmed(self) -> Iterator[Qemu]:
+    def warmed(self) -> Iterator[BareMachine]:
         """A paused guest with its connection open. Follows make_warm() in src/core/pool.c."""
-        with self.prepare() as qemu:
-            qemu.restore()
-            run_warm_commands(qemu, self._frozen.guest)
+        with self.prepare() as machine:
+            machine.restore()
+            run_warm_commands(machine, self._frozen.guest)
             for _ in range(2):
-                qemu.agent.start()
-                qemu.agent.run("true")
-            qemu.monitor.call("stop")
-            yield qemu
+                machine.agent.start()
+                machine.agent.run("true")
+            machine.set_running(False)
+            yield machine

@@ -107,13 +107,17 @@ def memory_mib(pids: Iterable[int]) -> float:
     return total + sum(file_bytes.values()) / MIB
 
 
-def dirtied_mib(vmm: int) -> float:
-    """The pages of its memory image that a VMM has written to, and so has copies of."""
+def dirtied_mib(vmm: int, size_mib: int) -> float:
+    """The pages of its memory image that a VMM has written to, and so has copies of. The image must be mapped
+    in one piece. Firecracker puts anonymous memory in the place of what the guest has freed."""
     mappings = re.split(r"\n(?=[0-9a-f]+-)", Path(f"/proc/{vmm}/smaps").read_text())
-    images = [sizes_mib(mapping)["Anonymous"] for mapping in mappings if " /memfd:" in mapping]
-    if not images:
-        raise BenchError(f"process {vmm} maps no memory image")
-    return sum(images)
+    by_address = {int(mapping.partition("-")[0], 16): mapping for mapping in mappings}
+    for address, mapping in by_address.items():
+        if " /memfd:memory " in mapping:
+            start = address - int(mapping.split()[2], 16)
+            inside = (each for at, each in by_address.items() if start <= at < start + size_mib * MIB)
+            return sum(sizes_mib(each)["Anonymous"] for each in inside)
+    raise BenchError(f"process {vmm} maps no memory image")
 
 
 def cpu_s(pids: Iterable[int]) -> float:

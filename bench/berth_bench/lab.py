@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Self
 
 from . import host
+from .bare import Guest
 from .baseline import Baseline, Frozen, freeze
-from .qemu import Guest
 from .server import Server, environment, serve
 
 PROGRAMS = ("berth", "bench/describe-guest", "bench/make-taps")
@@ -46,11 +46,10 @@ class Lab:
         self.sizes = sizes
         self._berth, describe_guest, make_taps = (build_dir / name for name in PROGRAMS)
 
-        initramfs = directory / "initramfs"
-        # A server's first boot is what settles whether KVM works here.
+        # A server's first boot is what settles which mode works here.
         with self.server():
-            facts = json.loads(host.run(describe_guest, initramfs, env=environment()))
-        self.guest = Guest(initramfs, make_taps, directory / "baseline.log", **facts)
+            facts = json.loads(host.run(describe_guest, directory, env=environment()))
+        self.guest = Guest(directory, make_taps, **facts)
 
     def server(self, pool_size: int = 0, **settings: object) -> AbstractContextManager[Server]:
         """A new server process, whose pool has a fixed size. Each size has a data directory, so that its base
@@ -60,7 +59,7 @@ class Lab:
 
     @cached_property
     def _frozen(self) -> Frozen:
-        return freeze(self.guest, self.directory)
+        return freeze(self.guest)
 
     def baseline(self) -> Baseline:
         return Baseline(self._frozen)

@@ -1,4 +1,4 @@
-"""Measures Berth beside the same guest under QEMU alone, and holds the figures against their targets.
+"""Measures Berth beside the same guest under its VMM alone, and holds the figures against their targets.
 
 Exits with 0 if every target is met, 1 if one is missed, and 2 if a measure could not be taken."""
 
@@ -15,10 +15,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import host
+from .bare import Guest
+from .baseline import MACHINES
 from .host import BenchError
 from .lab import PROGRAMS, Lab, Sizes, Stopwatch, say
 from .measures import GROUPS
-from .qemu import Guest
 from .report import Report
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -88,10 +89,11 @@ def describe_setup(guest: Guest, load: float) -> dict[str, str]:
     model = re.search(r"^model name\s*: (.*)", cpus, re.MULTILINE)
     memory_gib = host.sizes_mib(Path("/proc/meminfo").read_text())["MemTotal"] / 1024
     system = platform.freedesktop_os_release()["PRETTY_NAME"]
+    mode = "KVM" if guest.accelerated else "emulated"
     user = "root" if os.geteuid() == 0 else "an ordinary user"
     return {
         "Berth": guest.berth_version,
-        "Mode": f"QEMU {guest.qemu_version}, {'KVM' if guest.accelerated else 'emulated'}",
+        "Mode": f"{MACHINES[guest.vmm].title} {guest.vmm_version}, {mode}",
         "Guest": f"{guest.vcpus} vCPU, {guest.memory_mib} MiB",
         "Hardware": f"{len(os.sched_getaffinity(0))} CPUs of {model[1] if model else platform.machine()}, "
         f"{memory_gib:.0f} GiB{', itself a virtual machine' if ' hypervisor' in cpus else ''}",
@@ -134,6 +136,8 @@ def measure(arguments: argparse.Namespace) -> Report:
             with Stopwatch() as watch:
                 GROUPS[name](lab, report)
             say(f"{name} took {watch.ms / 1000:.0f} s")
+    if lab.guest.host_is_emulated:
+        report.keep_only_sizes("This host is itself emulated, so its times mean nothing, and are left out.")
     return report
 
 

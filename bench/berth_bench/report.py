@@ -67,6 +67,16 @@ class Report:
         """For what is measured once. Rows with the same title make a table."""
         self.readings.setdefault(title, {})[row] = columns
 
+    def keep_only_sizes(self, why: str) -> None:
+        self.timings.clear()
+        self.targets = [target for target in self.targets if target.unit == "MiB"]
+        for title, rows in list(self.readings.items()):
+            for row, columns in rows.items():
+                rows[row] = {name: value for name, value in columns.items() if name.endswith(", MiB")}
+            if not all(rows.values()):
+                del self.readings[title]
+        self.notes.append(why)
+
     def as_json(self) -> str:
         targets = [asdict(target) | {"met": target.met} for target in self.targets]
         timings = [asdict(timing) | timing.summary() for timing in self.timings]

@@ -1,8 +1,6 @@
 """A sandbox that has changed a known amount of its memory and disk."""
 
-import contextlib
 import time
-from pathlib import Path
 
 from . import host
 from .host import MIB, BenchError
@@ -20,12 +18,8 @@ MARK = "/dev/shm/mark"
 
 
 def vmms(server: Server) -> set[int]:
-    found = set()
-    for pid in host.family(server.pid):
-        with contextlib.suppress(OSError):
-            if Path(f"/proc/{pid}/comm").read_text().startswith("qemu"):
-                found.add(pid)
-    return found
+    children = host.children()
+    return {vmm for keeper in children.get(server.pid, []) for vmm in children.get(keeper, [])}
 
 
 class Subject:
@@ -37,6 +31,7 @@ class Subject:
         others = vmms(server)
         self.id = server.create(snapshot_interval=interval)
         [self._vmm] = vmms(server) - others
+        self._memory_mib: int = server.api.call(f"GET /v1/sandboxes/{self.id}")["resources"]["memory_mib"]
         self.mark(self.id)
 
     def shell(self, script: str) -> None:
@@ -48,7 +43,7 @@ class Subject:
 
     def dirtied_mib(self) -> float:
         """Only until it is first suspended."""
-        return host.dirtied_mib(self._vmm)
+        return host.dirtied_mib(self._vmm, self._memory_mib)
 
     def dirty_to(self, total_mib: int) -> float:
         """Fills memory until about this much is dirty in all, and gives the true amount."""

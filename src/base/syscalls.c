@@ -1,8 +1,8 @@
 /* A filter is a chain of comparisons in the order of its rules. The kernel works out once which calls are
  * allowed whatever their arguments, and does not run the filter for those, so its length costs little.
  *
- * Logging is a property of a whole filter. Expected refusals therefore go into a second, quiet one, and the
- * logged one lets them pass; the kernel takes the stricter answer. */
+ * Logging is a property of a whole filter. Expected refusals and notifications therefore go into a second,
+ * quiet one, and the logged one lets them pass; the kernel takes the stricter answer. */
 #include "base/syscalls.h"
 
 #include <fcntl.h>
@@ -186,10 +186,12 @@ SyscallFilter *syscall_filter_new(const SyscallRule *const *lists)
             uint8_t *state = &states[rule->number];
             if (*state == DECIDED)
                 continue;
-            bool expected = *state == UNNAMED && is_answer(rule);
-            if (expected)
+            SyscallRule audited = *rule;
+            if (rule->action == SECCOMP_RET_USER_NOTIF || (*state == UNNAMED && is_answer(rule))) {
                 emit_rule(quiet, rule);
-            emit_rule(logged, expected ? &(SyscallRule){ rule->number, SECCOMP_RET_ALLOW } : rule);
+                audited.action = SECCOMP_RET_ALLOW;
+            }
+            emit_rule(logged, &audited);
             *state = test_count(rule) ? UNDECIDED : DECIDED;
         }
     }
@@ -209,13 +211,10 @@ static int load(const SyscallProgram *program, unsigned flags)
 
 bool syscall_filter_apply(const SyscallFilter *filter, int *listener_fd)
 {
-    if (load(&filter->quiet, 0) < 0)
-        return false;
-    int result =
-        load(&filter->logged, SECCOMP_FILTER_FLAG_LOG | (listener_fd ? SECCOMP_FILTER_FLAG_NEW_LISTENER : 0));
+    int result = load(&filter->quiet, listener_fd ? SECCOMP_FILTER_FLAG_NEW_LISTENER : 0);
     if (listener_fd)
         *listener_fd = result;
-    return result >= 0;
+    return result >= 0 && load(&filter->logged, SECCOMP_FILTER_FLAG_LOG) == 0;
 }
 
 bool syscall_filter_apply_to_all_threads(const SyscallFilter *filter)

@@ -71,10 +71,10 @@ static Finding check_vmm(Exam *exam)
     if (!vmm)
         return failure(error, "run `sudo apt-get install qemu-system-x86`, or correct [vmm] qemu");
     if (vmm->accelerated)
-        return fine("%s %s with KVM%s", vmm->name, vmm->version,
-                    vmm->unproven ? ", which the first boot will put to the test" : "");
-    g_autofree char *fix = g_strconcat("KVM is not in use because ", vmm->mode_note, NULL);
-    return finding(VERDICT_WARNING, fix,
+        return finding(vmm->mode_note ? VERDICT_WARNING : VERDICT_OK, vmm->mode_note, "%s %s with KVM%s",
+                       vmm->name, vmm->version,
+                       vmm->unproven ? ", which the first boot will put to the test" : "");
+    return finding(VERDICT_WARNING, vmm->mode_note,
                    "%s %s, emulated. Heavy work is slow, and QEMU does not promise that emulation contains a "
                    "hostile guest: only Berth's jail around it does. Use KVM for code that you do not trust",
                    vmm->name, vmm->version);

@@ -11,6 +11,7 @@
 
 #include <malloc.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/timerfd.h>
 
 #define VMM_REPLY_TIMEOUT_MS (60 * MS_PER_SECOND)
@@ -52,9 +53,9 @@ static bool start_vmm(Guest *guest, const KeeperLaunch *launch, const Ctx *ctx, 
     };
     guest->network = network_new(launch->generation, &spec.net_tap_fd, &spec.control_tap_fd, error);
     if (!guest->network || !open_disks(guest, launch, &spec, error) ||
+        !(spec.jail = vmm_confine(&launch->shape, keeper_take_devices(), error)) ||
         !console_init(&guest->console, &spec.console_fd, error) ||
-        !console_init(&guest->vmm_log, &spec.log_fd, error) ||
-        !(spec.jail = vmm_confine(&launch->shape, keeper_take_devices(), error)))
+        !console_init(&guest->vmm_log, &spec.log_fd, error))
         return false;
 
     guest->vmm = vmm_start(&spec, ctx, error);
@@ -153,7 +154,7 @@ static bool explain_failure(Guest *guest, GError **error)
         return fail(error, BERTH_ERROR_INTERNAL, "%s", guest->ending.reason);
     }
     drain(&guest->vmm_log);
-    g_autofree char *complaint = console_last_line(&guest->vmm_log);
+    g_autofree char *complaint = console_last_words(&guest->vmm_log);
     if (complaint) {
         g_clear_error(error);
         fail(error, BERTH_ERROR_INTERNAL, "the VMM did not start: %s", complaint);
@@ -200,6 +201,12 @@ static KeeperEnding guest_last_words(const Console *console)
     return (KeeperEnding){ .final = true, .reason = "the guest shut itself down" };
 }
 
+bool guest_has_halted(const Guest *guest)
+{
+    g_autofree char *words = console_find(&guest->console, "] reboot: ");
+    return words && (strstr(words, "System halted") || g_str_equal(words, "Power down"));
+}
+
 void guest_end(Guest *guest)
 {
     const GError *breakage = latch_cause(guest->broken);
@@ -212,11 +219,11 @@ void guest_end(Guest *guest)
 
     if (breakage) {
         guest->ending = (KeeperEnding){ error_is(breakage, BERTH_ERROR_CORRUPT), breakage->message };
-    } else if (status == 0) {
+    } else if (status == 0 || guest_has_halted(guest)) {
         guest->ending = guest_last_words(&guest->console);
     } else {
         g_autofree char *how = child_status_text(status);
-        g_autofree char *complaint = console_last_line(&guest->vmm_log);
+        g_autofree char *complaint = console_last_words(&guest->vmm_log);
         guest->ending.reason = g_strconcat("the VMM ", how, complaint ? ": " : NULL, complaint, NULL);
     }
     latch_fire(guest->ended, NULL);

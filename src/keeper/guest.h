@@ -39,7 +39,10 @@ typedef struct {
 /* On the main thread. Confines the process, and returns when the guest is running: restored, or booted as
  * far as its agent. */
 bool guest_launch(Guest *guest, const KeeperLaunch *launch, Channel *owner, const Ctx *ctx, GError **error);
-/* On the main thread, once the VMM has ended or the guest is broken: works out why and fires `ended`. */
+/* On the main thread. Whether its kernel has said that it has stopped for good, which need not end a VMM. */
+bool guest_has_halted(const Guest *guest);
+/* On the main thread, once that is so, the VMM has ended or the guest is broken: works out why and fires
+ * `ended`. */
 void guest_end(Guest *guest);
 
 bool guest_claim(Guest *guest, const Ctx *ctx, int64_t epoch, int64_t lease_deadline_us, GError **error);

@@ -93,7 +93,8 @@ static void serve(Guest *guest)
             console_read(&guest->vmm_log);
         if (fds[LEASE].revents)
             handle_lease_timer(guest);
-        if (fds[VMM_EXIT].revents || fds[BROKEN].revents)
+        if (fds[VMM_EXIT].revents || fds[BROKEN].revents ||
+            (alive && fds[CONSOLE].revents && guest_has_halted(guest)))
             guest_end(guest);
     }
 }

@@ -1,17 +1,25 @@
 #include "vmm/console.h"
 
 #include "base/cleanup.h"
-#include "base/io.h"
 
+#include <fcntl.h>
 #include <string.h>
 
 #define READ_BYTES (CONSOLE_KEPT_BYTES / 4)
+#define PIPE_BYTES (2 * CONSOLE_KEPT_BYTES)
 #define LINE_MAX_BYTES 300
 
 bool console_init(Console *console, int *writer_fd, GError **error)
 {
     *console = (Console){ .fd = -1 };
-    return io_socket_pair(&console->fd, writer_fd, error);
+    int ends[2];
+    if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) < 0)
+        return fail_errno(error, "cannot make a pipe for the console");
+    /* A user's pipes share an allowance, and the usual size would use it up. */
+    fcntl(ends[0], F_SETPIPE_SZ, PIPE_BYTES);
+    console->fd = ends[0];
+    *writer_fd = ends[1];
+    return true;
 }
 
 bool console_read(Console *console)
@@ -49,9 +57,20 @@ char *console_find(const Console *console, const char *mark)
     return at && strchr(at, '\n') ? copy_line(at + strlen(mark)) : NULL;
 }
 
-char *console_last_line(const Console *console)
+/* Cuts it off the text. */
+static char *take_last_line(char *text)
 {
-    g_autofree char *text = g_strchomp(g_strdup(console->text));
-    const char *newline = strrchr(text, '\n');
-    return *text ? copy_line(newline ? newline + 1 : text) : NULL;
+    char *newline = strrchr(g_strchomp(text), '\n');
+    char *start = newline ? newline + 1 : text;
+    char *line = *start ? copy_line(start) : NULL;
+    *start = '\0';
+    return line;
+}
+
+char *console_last_words(const Console *console)
+{
+    g_autofree char *text = g_strdup(console->text);
+    g_autofree char *last = take_last_line(text);
+    g_autofree char *before = take_last_line(text);
+    return before ? g_strjoin(" ", before, last, NULL) : g_steal_pointer(&last);
 }

@@ -2,6 +2,7 @@
 
 #include <cpuid.h>
 #include <glib.h>
+#include <string.h>
 #include <time.h>
 #include <x86intrin.h>
 
@@ -23,6 +24,13 @@ bool cpu_has_virtualization(void)
 {
     bool vmx = leaf(1).ecx & (1U << 5), svm = leaf(0x80000001).ecx & (1U << 2);
     return vmx || svm;
+}
+
+bool cpu_is_emulated(void)
+{
+    Leaf hypervisor;
+    __cpuid(0x40000000, hypervisor.eax, hypervisor.ebx, hypervisor.ecx, hypervisor.edx);
+    return memcmp(&hypervisor.ebx, "TCGT", 4) == 0;
 }
 
 char *cpu_model(void)

@@ -23,6 +23,9 @@ struct VmmDriver {
     bool (*find)(VmmHost *host, const char *path, const Ctx *ctx, GError **error);
     /* After this the keeper is sealed, and can open nothing more. */
     bool (*start)(Vmm *vmm, const VmmSpec *spec, const Ctx *ctx, GError **error);
+    /* Frees a VMM that has been killed from any wait that it could not leave. May overlap other calls. NULL
+     * if it has none. */
+    void (*let_go)(const Vmm *vmm);
     /* Also called after a start that failed. */
     void (*clear)(Vmm *vmm);
     bool (*restore)(Vmm *vmm, const Ctx *ctx, GBytes *state, VmmFillFunc *fill, void *data, GError **error);
@@ -32,7 +35,7 @@ struct VmmDriver {
     bool (*find_memory)(Vmm *vmm, const Ctx *ctx, GError **error);
 };
 
-extern const VmmDriver qemu_driver;
+extern const VmmDriver firecracker_driver, qemu_driver;
 
 /* The guest kernel's command line. `reboot` is the kernel's word for the way to reset that ends this VMM. */
 char *vmm_kernel_arguments(const VmmShape *shape, const char *reboot);

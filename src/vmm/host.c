@@ -42,16 +42,64 @@ static VmmHost *find_qemu(const VmmSettings *settings, const char *no_kvm, const
     return host;
 }
 
+static bool check_fuse(GError **error)
+{
+    auto_fd int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+    return fd >= 0 ||
+           fail(error, BERTH_ERROR_PRECONDITION, "Firecracker's disks need /dev/fuse: %s; %s",
+                g_strerror(errno),
+                errno == EACCES ? "run `sudo chmod 666 /dev/fuse`, which is its usual mode"
+                                : "run `sudo modprobe fuse`, or give a container `--device /dev/fuse`");
+}
+
+/* Sets `found`, or else `lack` unless it is turned off. False if the settings forbid doing without it. */
+static bool find_firecracker(const VmmSettings *settings, const char *no_kvm, const Ctx *ctx, VmmHost **found,
+                             GError **lack, GError **error)
+{
+    bool required = settings->require == VMM_REQUIRE_FIRECRACKER;
+    if (g_strcmp0(settings->firecracker, "off") == 0)
+        return !required ||
+               fail(error, BERTH_ERROR_PRECONDITION,
+                    "[vmm] require asks for Firecracker, and [vmm] firecracker is off; change one");
+    g_autoptr(VmmHost) host = find_with(&firecracker_driver, settings->firecracker, ctx, lack);
+    if (host && !no_kvm && check_fuse(lack))
+        *found = g_steal_pointer(&host);
+    bool misnamed = !*found && !host && settings->firecracker;
+    return *found || !(required || misnamed) || fail_with(error, *lack);
+}
+
+static char *explain_mode(const char *no_kvm, const GError *no_firecracker)
+{
+    if (!no_kvm)
+        return no_firecracker ? g_strdup(no_firecracker->message) : NULL;
+    return g_strconcat("KVM is not in use because ", no_kvm,
+                       no_firecracker ? ". With KVM, Firecracker is best. " : NULL,
+                       no_firecracker ? no_firecracker->message : NULL, NULL);
+}
+
 VmmHost *vmm_host_find(const VmmSettings *settings, const Ctx *ctx, GError **error)
 {
     g_autofree char *no_kvm = kvm_obstacle(settings);
     if (no_kvm && (settings->require != VMM_REQUIRE_ANY || settings->accel == ACCEL_KVM))
         return fail_null(error, BERTH_ERROR_PRECONDITION, "[vmm] %s needs KVM, but %s",
                          settings->accel == ACCEL_KVM ? "accel" : "require", no_kvm);
-    VmmHost *qemu = find_qemu(settings, no_kvm, ctx, error);
-    if (qemu)
-        qemu->mode_note = g_strdup(no_kvm);
-    return qemu;
+    g_autoptr(VmmHost) best = NULL;
+    g_autoptr(GError) no_firecracker = NULL;
+    if (!find_firecracker(settings, no_kvm, ctx, &best, &no_firecracker, error))
+        return NULL;
+    if (settings->require == VMM_REQUIRE_FIRECRACKER)
+        return g_steal_pointer(&best);
+
+    bool needs_qemu = !best || settings->qemu;
+    VmmHost *qemu = find_qemu(settings, no_kvm, ctx, needs_qemu ? error : NULL);
+    if (!qemu)
+        return needs_qemu ? NULL : g_steal_pointer(&best);
+    if (!best) {
+        qemu->mode_note = explain_mode(no_kvm, no_firecracker);
+        return qemu;
+    }
+    best->weaker = qemu;
+    return g_steal_pointer(&best);
 }
 
 VmmHost *vmm_host_copy(const VmmHost *host)

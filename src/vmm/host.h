@@ -18,7 +18,7 @@ typedef enum {
 
 /* The section [vmm] of docs/configuration.md. */
 typedef struct {
-    const char *firecracker, *qemu; /* NULL to search */
+    const char *firecracker, *qemu; /* NULL to search; the first can be "off" */
     AccelChoice accel;
     VmmRequirement require;
 } VmmSettings;

@@ -2,7 +2,6 @@
 
 #include "base/cleanup.h"
 #include "base/confine.h"
-#include "base/thread.h"
 #include "vmm/jail_root.h"
 
 #include <fcntl.h>
@@ -17,7 +16,8 @@
 
 struct Jail {
     const JailNeeds *needs;
-    int fuse_fd;
+    int fuse_fds[JAIL_FUSE_MAX];
+    size_t fuse_count;
 };
 
 /* The filter is in place before the program is, so it must let that be loaded. A later exec gains nothing:
@@ -55,16 +55,14 @@ static const SyscallRule every_vmm[] = {
 Jail *jail_enter(const JailNeeds *needs, const char *program, bool with_kvm, int devices_fd, GError **error)
 {
     auto_fd int devices = devices_fd;
+    Jail jail = { needs };
     /* The kernel wants this opened in the user namespace that mounts it. The VMM never sees the device. */
-    auto_fd int fuse_fd = needs->fuse ? open("/dev/fuse", O_RDWR | O_CLOEXEC) : -1;
-    if (needs->fuse && fuse_fd < 0)
-        return fail_null(error, BERTH_ERROR_PRECONDITION,
-                         "cannot open /dev/fuse: %s; `berth doctor` names the fix", g_strerror(errno));
-    if (!jail_root_enter(needs, program, with_kvm, devices, error))
-        return NULL;
-    Jail *jail = g_new(Jail, 1);
-    *jail = (Jail){ needs, g_steal_fd(&fuse_fd) };
-    return jail;
+    g_assert(needs->fuse_count <= JAIL_FUSE_MAX);
+    for (; jail.fuse_count < needs->fuse_count; jail.fuse_count++)
+        if ((jail.fuse_fds[jail.fuse_count] = open("/dev/fuse", O_RDWR | O_NONBLOCK | O_CLOEXEC)) < 0)
+            return fail_null(error, BERTH_ERROR_PRECONDITION,
+                             "cannot open /dev/fuse: %s; `berth doctor` names the fix", g_strerror(errno));
+    return jail_root_enter(needs, program, with_kvm, devices, error) ? g_memdup2(&jail, sizeof jail) : NULL;
 }
 
 const JailNeeds *jail_needs(const Jail *jail)
@@ -72,15 +70,10 @@ const JailNeeds *jail_needs(const Jail *jail)
     return jail->needs;
 }
 
-int jail_mount_fuse(Jail *jail, const char *options, GError **error)
+int jail_take_fuse(Jail *jail)
 {
-    auto_fd int fd = g_steal_fd(&jail->fuse_fd);
-    g_autofree char *all = g_strdup_printf("fd=%d,rootmode=40000,user_id=0,group_id=0%s%s", fd,
-                                           options ? "," : "", options ? options : "");
-    if (mount("berth", JAIL_FUSE_DIR, "fuse", MS_NOSUID | MS_NODEV | MS_NOEXEC, all) == 0)
-        return g_steal_fd(&fd);
-    fail_errno(error, "cannot mount a FUSE filesystem");
-    return -1;
+    g_assert(jail->fuse_count > 0);
+    return jail->fuse_fds[--jail->fuse_count];
 }
 
 /* Shared with the child, until it execs. */
@@ -140,34 +133,6 @@ static const char *lock_up(void *data)
                                                                                   : "pass on the listener";
 }
 
-typedef struct {
-    Child *child;
-    const SpawnSpec *spec;
-    int network_fd;
-    GError **error;
-    bool started;
-} Visit;
-
-/* A child starts in the network of the thread that made it, and that thread can never return to the host's.
- */
-static void spawn_from_network(void *data)
-{
-    Visit *visit = data;
-    visit->started = setns(visit->network_fd, CLONE_NEWNET) == 0
-                         ? child_spawn(visit->child, visit->spec, visit->error)
-                         : fail_errno(visit->error, "cannot join the sandbox's network");
-}
-
-static bool spawn_in_network(Child *child, SpawnSpec spec, int network_fd, GError **error)
-{
-    spec.namespaces &= ~CLONE_NEWNET;
-    Visit visit = { child, &spec, network_fd, error };
-    ThreadGroup *group = thread_group_new();
-    thread_start(group, "spawn", spawn_from_network, &visit, error);
-    thread_group_join(group);
-    return visit.started;
-}
-
 bool jail_spawn(const Jail *jail, Child *child, const JailCommand *command, GError **error)
 {
     g_assert(command->fd_count > STDERR_FILENO && command->fd_count < SPAWN_FDS_MAX);
@@ -194,7 +159,6 @@ bool jail_spawn(const Jail *jail, Child *child, const JailCommand *command, GErr
         .hook = lock_up,
         .hook_data = &entry,
     };
-    return (command->network_fd ? spawn_in_network(child, spec, *command->network_fd, error)
-                                : child_spawn(child, &spec, error)) &&
+    return child_spawn(child, &spec, error) &&
            (ours < 0 || receive_listener(ours, command->listener_fd, error));
 }

@@ -8,8 +8,7 @@
 #include "base/spawn.h"
 #include "base/syscalls.h"
 
-#define JAIL_SHARED_DIR "/run"
-#define JAIL_FUSE_DIR "/mnt"
+#define JAIL_FUSE_MAX 2
 
 /* What a driver asks for. Any of the lists may be NULL. */
 typedef struct {
@@ -20,9 +19,8 @@ typedef struct {
     const SyscallRule *calls;
     /* These come before the keeper's own allow-list. */
     const SyscallRule *keeper_calls;
-    bool tun;                /* it opens /dev/net/tun */
-    bool fuse;               /* the keeper will call jail_mount_fuse() */
-    uint64_t shared_bytes;   /* the size of JAIL_SHARED_DIR, which both may write to; 0 for none */
+    const char *stand_in;    /* a path that it must be able to open, at which it finds /dev/null; or NULL */
+    size_t fuse_count;       /* how often the keeper will call jail_take_fuse() */
     uint64_t file_max_bytes; /* it cannot write beyond this offset in any file; 0 for no limit */
 } JailNeeds;
 
@@ -35,16 +33,13 @@ typedef struct Jail Jail;
 Jail *jail_enter(const JailNeeds *needs, const char *program, bool with_kvm, int devices_fd, GError **error);
 const JailNeeds *jail_needs(const Jail *jail);
 
-/* Once, before jail_spawn(). Mounts a FUSE filesystem, whose root is a directory, on JAIL_FUSE_DIR, and gives
- * the descriptor to serve it on, or -1. `options` are added to the mount's, or NULL. */
-int jail_mount_fuse(Jail *jail, const char *options, GError **error);
+/* /dev/fuse, non-blocking, and opened in this user namespace. The caller gets the descriptor. */
+int jail_take_fuse(Jail *jail);
 
 typedef struct {
     const char *const *argv;
     const int *fds; /* as in a SpawnSpec */
     size_t fd_count;
-    /* NULL gives it an empty network namespace. Otherwise it joins the one that this descriptor is of. */
-    const int *network_fd;
     /* Receives the listener for its SYSCALL_NOTIFY_IF rules; NULL if it has none. */
     int *listener_fd;
 } JailCommand;
@@ -53,6 +48,6 @@ typedef struct {
  * limits, an empty environment and only these descriptors. It ends when the keeper does. */
 bool jail_spawn(const Jail *jail, Child *child, const JailCommand *command, GError **error);
 
-/* For the server. A mount, attached nowhere, with copies of /dev/kvm and /dev/net/tun that belong to this
+/* For the server. A mount, attached nowhere, with a copy of /dev/kvm that belongs to this
  * user and group id. Gives -1 if the server lacks the capabilities to make one. */
 int jail_make_devices(uid_t owner);

@@ -11,16 +11,13 @@
 #include <elf.h>
 #include <fcntl.h>
 #include <grp.h>
-#include <inttypes.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
 #define STAGE CONFINE_STAGE
 #define ROOT_BYTES (64 * KIB)
-#define SHARED_MAX_FILES 64
 #define MULTIARCH "x86_64-linux-gnu"
 #define KVM_DEVICE "/dev/kvm"
-#define TUN_DEVICE "/dev/net/tun"
 
 /* Something of the host's that the new root shows at the same path. */
 typedef struct {
@@ -118,7 +115,7 @@ static const char *device_name(const char *path)
 
 int jail_make_devices(uid_t owner)
 {
-    static const char *const devices[] = { KVM_DEVICE, TUN_DEVICE };
+    static const char *const devices[] = { KVM_DEVICE };
     auto_fd int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
     if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) < 0 ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
@@ -194,14 +191,12 @@ static bool make_directory(const char *path, GError **error)
     return g_mkdir_with_parents(path, 0755) == 0 || fail_errno(error, "cannot create %s", path);
 }
 
-static bool build(const GArray *exhibits, const JailNeeds *needs, GError **error)
+static bool build(const GArray *exhibits, GError **error)
 {
     uint64_t size_bytes = ROOT_BYTES;
     for (guint i = 0; i < exhibits->len; i++)
         size_bytes += g_array_index(exhibits, Exhibit, i).copy_bytes;
-    if (!confine_stage_root(size_bytes, error) || !make_directory(STAGE "/proc", error) ||
-        (needs->shared_bytes && !make_directory(STAGE JAIL_SHARED_DIR, error)) ||
-        (needs->fuse && !make_directory(STAGE JAIL_FUSE_DIR, error)))
+    if (!confine_stage_root(size_bytes, error) || !make_directory(STAGE "/proc", error))
         return false;
     for (guint i = 0; i < exhibits->len; i++)
         if (!show(&g_array_index(exhibits, Exhibit, i), error))
@@ -210,23 +205,14 @@ static bool build(const GArray *exhibits, const JailNeeds *needs, GError **error
     struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID };
     if (mount_setattr(AT_FDCWD, STAGE, AT_RECURSIVE, &read_only, sizeof read_only) < 0)
         return fail_errno(error, "cannot make the jail read-only");
-    if (mount("proc", STAGE "/proc", "proc", JAIL_PROC_FLAGS, JAIL_PROC_OPTIONS) < 0)
-        return fail_errno(error, "cannot mount the jail's /proc");
-    g_autofree char *options =
-        g_strdup_printf("size=%" PRIu64 ",nr_inodes=%d,mode=700", needs->shared_bytes, SHARED_MAX_FILES);
-    return !needs->shared_bytes ||
-           mount("shared", STAGE JAIL_SHARED_DIR, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, options) == 0 ||
-           fail_errno(error, "cannot mount the jail's " JAIL_SHARED_DIR);
+    return mount("proc", STAGE "/proc", "proc", JAIL_PROC_FLAGS, JAIL_PROC_OPTIONS) == 0 ||
+           fail_errno(error, "cannot mount the jail's /proc");
 }
 
 bool jail_root_enter(const JailNeeds *needs, const char *program, bool with_kvm, int devices_fd,
                      GError **error)
 {
-    const char *devices[3] = { NULL }, **next = devices;
-    if (with_kvm)
-        *next++ = KVM_DEVICE;
-    if (needs->tun)
-        *next = TUN_DEVICE;
+    const char *devices[] = { with_kvm ? KVM_DEVICE : NULL, NULL };
 
     g_autoptr(GArray) exhibits = g_array_new(FALSE, FALSE, sizeof(Exhibit));
     g_array_set_clear_func(exhibits, exhibit_clear);
@@ -234,6 +220,8 @@ bool jail_root_enter(const JailNeeds *needs, const char *program, bool with_kvm,
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return fail_errno(error, "cannot detach from the host's mounts");
     return take_program(exhibits, program, needs, error) &&
-           take_devices(exhibits, devices, devices_fd, error) && become_sandbox_user(error) &&
-           build(exhibits, needs, error) && confine_enter_root(error) && check_devices(devices, error);
+           take_devices(exhibits, devices, devices_fd, error) &&
+           (!needs->stand_in || take_as(exhibits, "/dev/null", needs->stand_in, error)) &&
+           become_sandbox_user(error) && build(exhibits, error) && confine_enter_root(error) &&
+           check_devices(devices, error);
 }

@@ -131,7 +131,7 @@ static char **command_line(const VmmSpec *spec)
     add_machine(argv, spec);
     add(argv, "-chardev", "socket,id=monitor,fd=%d", FD_MONITOR);
     add(argv, "-mon", "chardev=monitor,mode=control");
-    add(argv, "-chardev", "socket,id=console,fd=%d", FD_CONSOLE);
+    add(argv, "-chardev", "file,id=console,path=/proc/self/fd/%d", FD_CONSOLE);
     add(argv, "-serial", "chardev:console");
     add_disk(argv, "root", FD_ROOT_DISK, "discard=unmap");
     add_disk(argv, "system", FD_SYSTEM_DISK, "read-only=on");

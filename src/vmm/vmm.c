@@ -12,7 +12,7 @@
 
 static const VmmDriver *driver_named(const char *name, GError **error)
 {
-    static const VmmDriver *const drivers[] = { &qemu_driver };
+    static const VmmDriver *const drivers[] = { &firecracker_driver, &qemu_driver };
     for (size_t i = 0; i < G_N_ELEMENTS(drivers); i++)
         if (g_str_equal(drivers[i]->name, name))
             return drivers[i];
@@ -77,6 +77,7 @@ Vmm *vmm_start(const VmmSpec *spec, const Ctx *ctx, GError **error)
 
 void vmm_free(Vmm *vmm)
 {
+    vmm_kill(vmm);
     child_clear(&vmm->process);
     vmm->driver->clear(vmm);
     fd_close(&vmm->memory.pagemap_fd);
@@ -163,6 +164,8 @@ int vmm_exit_fd(const Vmm *vmm)
 void vmm_kill(const Vmm *vmm)
 {
     child_signal(&vmm->process, SIGKILL);
+    if (vmm->driver->let_go)
+        vmm->driver->let_go(vmm);
 }
 
 int vmm_reap(Vmm *vmm)

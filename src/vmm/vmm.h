@@ -24,8 +24,8 @@ typedef struct {
     int memory_fd; /* -1 to boot. Sealed, and mapped privately */
     VmmDisk root_disk, system_disk;
     int net_tap_fd, control_tap_fd;
-    int console_fd; /* a socket for the guest's serial console */
-    int log_fd;     /* for the VMM's own complaints */
+    int console_fd; /* a pipe for the guest's serial console */
+    int log_fd;     /* and one for the VMM's own complaints */
 } VmmSpec;
 
 /* Calls on one Vmm must not overlap. A VMM that a guest has taken over can answer anything, or nothing. */

@@ -21,10 +21,10 @@ def repeat(action: Callable[[], object]) -> Sampler:
 
 def sample_pair(server: Server, baseline: Baseline, rounds: int) -> dict[str, list[float]]:
     sandbox = server.create()
-    with baseline.running() as qemu:
+    with baseline.running() as machine:
         samplers = {
             "api": repeat(lambda: server.run(sandbox, "true")),
-            "agent": repeat(lambda: qemu.agent.run("true")),
+            "agent": repeat(lambda: machine.agent.run("true")),
             "http": repeat(lambda: server.api.call("GET /healthz")),
         }
         samples = interleave(samplers, rounds, UNRECORDED_ROUNDS)

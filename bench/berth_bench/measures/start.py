@@ -36,26 +36,26 @@ def pool_off(server: Server) -> Sampler:
 
 def warm_continues(baseline: Baseline, held: contextlib.ExitStack) -> Sampler:
     """Like a pool of one, it warms the next guest as soon as one is used, so both rest for a round."""
-    qemu = held.enter_context(baseline.warmed())
+    machine = held.enter_context(baseline.warmed())
     while True:
         time.sleep(SETTLE_S)
         with Stopwatch() as watch:
-            qemu.monitor.call("cont")
-            qemu.agent.start()
-            qemu.agent.run("true")
+            machine.set_running(True)
+            machine.agent.start()
+            machine.agent.run("true")
         held.close()
-        qemu = held.enter_context(baseline.warmed())
+        machine = held.enter_context(baseline.warmed())
         yield watch.ms
 
 
 def bare_restores(baseline: Baseline) -> Sampler:
     while True:
-        with baseline.prepare() as qemu:
+        with baseline.prepare() as machine:
             time.sleep(SETTLE_S)
             with Stopwatch() as watch:
-                qemu.restore()
-                qemu.agent.start()
-                qemu.agent.run("true")
+                machine.restore()
+                machine.agent.start()
+                machine.agent.run("true")
         yield watch.ms
 
 
@@ -105,7 +105,7 @@ def measure(lab: Lab, report: Report) -> None:
     report.target("Create and `true`, pool hit", "W", hit / warm, at_most=2)
 
     off = report.timing("Create and `true`, pool off", samples["off"])
-    bare = report.timing("B: restore in a new QEMU, and `true`", samples["B"])
+    bare = report.timing("B: restore in a new VMM, and `true`", samples["B"])
     report.target("Create and `true`, pool off", "B", off / bare, at_most=1.15)
 
     medians = {name: report.timing(f"`{name} run` of `true`", samples[name]) for name in runtimes}
