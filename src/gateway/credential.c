@@ -7,7 +7,6 @@
 #include <string.h>
 
 #define OPENER "${secret."
-#define BASIC "Basic "
 #define NAME_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-."
 #define HEADER_NAME_MAX_BYTES 128
 #define RENDERED_MAX_BYTES (2UL * POLICY_VALUE_MAX_BYTES)
@@ -146,6 +145,11 @@ bool credential_check(const Credential *credential, const char *field, GPtrArray
     return true;
 }
 
+bool credential_names_secret(const char *value)
+{
+    return strstr(value, OPENER);
+}
+
 /* Into a buffer that never grows, so that no copy of a secret is left behind. */
 static bool fill_in(const char *value, StringList secrets, char *out, GError **error)
 {
@@ -180,9 +184,9 @@ char *credential_render(const char *value, StringList secrets, GError **error)
     auto_wiped char *plain = g_malloc0(RENDERED_MAX_BYTES + 1);
     if (!fill_in(value, secrets, plain, error))
         return NULL;
-    if (g_ascii_strncasecmp(plain, BASIC, strlen(BASIC)) != 0 || !strchr(plain, ':'))
+    if (g_ascii_strncasecmp(plain, CREDENTIAL_BASIC, strlen(CREDENTIAL_BASIC)) != 0 || !strchr(plain, ':'))
         return g_strdup(plain);
-    const char *pair = plain + strlen(BASIC);
+    const char *pair = plain + strlen(CREDENTIAL_BASIC);
     auto_wiped char *encoded = g_base64_encode((const uint8_t *)pair, strlen(pair));
-    return g_strconcat(BASIC, encoded, NULL);
+    return g_strconcat(CREDENTIAL_BASIC, encoded, NULL);
 }

@@ -7,6 +7,7 @@
 #define SECRET_NAME_MAX_BYTES 128
 #define CREDENTIAL_PATH_MAX_BYTES 2048
 #define CREDENTIAL_METHODS_MAX 32
+#define CREDENTIAL_BASIC "Basic "
 
 /* Adds each secret that its values name to `secret_names`, a GPtrArray that frees with g_free(), unless it is
  * there already or the array is NULL. Fails with INVALID, whose error_field() is `field` followed by ".host",
@@ -21,6 +22,7 @@ bool secret_value_check(const char *value, size_t size, GError **error);
 /* The value of NAME in a list of NAME=value, or NULL. */
 const char *secret_find(StringList secrets, const char *name);
 
+bool credential_names_secret(const char *value);
 /* A checked value as it is sent, to be freed with wipe_and_free(). Fails with NOT_FOUND, naming the secret
  * that `secrets` lacks, or as secret_value_check() does. */
 char *credential_render(const char *value, StringList secrets, GError **error);

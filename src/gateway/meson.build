@@ -2,7 +2,6 @@ gateway_deps = [
   http_dep,
   wire_dep,
   dependency('libcares', include_type: 'system'),
-  dependency('libnghttp2', include_type: 'system'),
 ]
 # Where a connection may go.
 gateway_sources = files(
@@ -31,11 +30,22 @@ gateway_sources = files(
 
 # What its requests may say.
 gateway_sources += files(
+  'byte_range.c',
   'certificates.c',
   'credential.c',
+  'lender.c',
+  'minter.c',
+  'opening.c',
   'request_path.c',
+  'scrubber.c',
   'signer.c',
   'trust.c',
+  'web.c',
+  'web_origin.c',
+  'web_request.c',
+  'web_response.c',
+  'web_transfer.c',
+  'web_tunnel.c',
 )
 
 gateway_dep = declare_dependency(

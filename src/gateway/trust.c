@@ -193,7 +193,12 @@ static int verify_chain(X509_STORE_CTX *check, void *data)
 TlsConfig *trust_config_new(int trust_fd, GError **error)
 {
     TlsConfig *config = tls_config_new_bare_client(error);
-    if (config)
-        SSL_CTX_set_cert_verify_callback(config, verify_chain, GINT_TO_POINTER(trust_fd));
+    if (!config)
+        return NULL;
+    SSL_CTX_set_cert_verify_callback(config, verify_chain, GINT_TO_POINTER(trust_fd));
+    /* Many servers close without a word, and clients take that for the end. HTTP's framing tells the rest. */
+    SSL_CTX_set_options(config, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_NO_TICKET);
+    SSL_CTX_set_ciphersuites(config,
+                             "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
     return config;
 }

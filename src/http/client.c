@@ -109,7 +109,7 @@ static bool send_head(HttpClient *client, const Ctx *ctx, const HttpRequest *req
         return false;
     client->is_head = is_head;
     client->writer = (Http1Writer){ .framing = framing, .left = request->body_size };
-    return http1_write(client->stream, ctx, &client->writer, head, body, size, false, error);
+    return http1_write(client->stream, ctx, &client->writer, head, &(HttpPiece){ body, size }, error);
 }
 
 /* Reads one head, which need not be the final one. */
@@ -154,8 +154,8 @@ bool http_client_write(HttpClient *client, const Ctx *ctx, const void *data, siz
     for (size_t done = 0; done < size; done += BODY_PIECE_BYTES) {
         size_t piece = MIN(size - done, BODY_PIECE_BYTES);
         if (!check_not_answered(client, ctx, error) ||
-            !http1_write(client->stream, ctx, &client->writer, NULL, (const char *)data + done, piece, false,
-                         error))
+            !http1_write(client->stream, ctx, &client->writer, NULL,
+                         &(HttpPiece){ (const char *)data + done, piece }, error))
             return false;
     }
     return true;
@@ -165,7 +165,7 @@ static bool end_body(HttpClient *client, const Ctx *ctx, GError **error)
 {
     bool all_written = client->writer.framing == HTTP1_SIZED && client->writer.left == 0;
     return (all_written || check_not_answered(client, ctx, error)) &&
-           http1_write(client->stream, ctx, &client->writer, NULL, NULL, 0, true, error);
+           http1_write(client->stream, ctx, &client->writer, NULL, &(HttpPiece){ .last = true }, error);
 }
 
 const HttpResponse *http_client_finish(HttpClient *client, const Ctx *ctx, GError **error)

@@ -12,6 +12,8 @@ bool http_exchange_open(HttpExchange *exchange, GError **error)
     const char *target = exchange->request.target;
     size_t size = strcspn(target, "?");
     exchange->path = g_strndup(target, size);
+    if (exchange->is_proxied)
+        return true;
     g_autofree char *decoded = url_decode(target, size, error);
     return decoded && (!target[size] || url_query_parse(target + size + 1, &exchange->query, error));
 }
@@ -20,6 +22,7 @@ void http_exchange_clear(HttpExchange *exchange)
 {
     g_clear_pointer(&exchange->path, g_free);
     url_query_clear(&exchange->query);
+    http_headers_clear(&exchange->request_trailers);
     http_headers_clear(&exchange->response_headers);
 }
 
@@ -48,6 +51,11 @@ const Address *http_exchange_peer(const HttpExchange *exchange)
     return exchange->peer;
 }
 
+bool http_exchange_is_http2(const HttpExchange *exchange)
+{
+    return exchange->is_http2;
+}
+
 const Ctx *http_exchange_server_ctx(const HttpExchange *exchange)
 {
     return exchange->server_ctx;
@@ -74,7 +82,7 @@ static void explain_read(const HttpExchange *exchange, const Ctx *ctx, const cha
 ssize_t http_exchange_read(HttpExchange *exchange, const Ctx *ctx, void *buffer, size_t capacity,
                            GError **error)
 {
-    if (exchange->upgraded)
+    if (exchange->upgraded || exchange->is_proxied)
         return exchange->ops->read(exchange->carrier, ctx, buffer, capacity, error);
 
     Ctx patience = ctx_with_timeout(ctx, exchange->client_timeout_ms);
@@ -98,6 +106,18 @@ GBytes *http_exchange_read_all(HttpExchange *exchange, const Ctx *ctx, size_t ma
     if (!body)
         explain_read(exchange, ctx, "did not arrive within", cause, error);
     return body;
+}
+
+const HttpHeaders *http_exchange_trailers(const HttpExchange *exchange)
+{
+    return &exchange->request_trailers;
+}
+
+bool http_exchange_inform(HttpExchange *exchange, const Ctx *ctx, int status, const HttpHeaders *headers,
+                          GError **error)
+{
+    g_assert(!exchange->status && status > 101 && status < 200);
+    return exchange->ops->inform(exchange->carrier, ctx, &(HttpResponse){ status, headers }, error);
 }
 
 HttpHeaders *http_exchange_response_headers(HttpExchange *exchange)
@@ -155,7 +175,8 @@ bool http_exchange_respond(HttpExchange *exchange, const Ctx *ctx, int status, c
     for (const HttpResponse *unsent = &head;; unsent = NULL) {
         Ctx patience = ctx_with_timeout(ctx, exchange->client_timeout_ms);
         size_t piece = MIN(size, RESPONSE_PIECE_BYTES);
-        if (!exchange->ops->write(exchange->carrier, &patience, unsent, rest, piece, piece == size, error))
+        if (!exchange->ops->write(exchange->carrier, &patience, unsent,
+                                  &(HttpPiece){ rest, piece, piece == size }, error))
             return false;
         if (piece == size)
             return true;
@@ -164,27 +185,40 @@ bool http_exchange_respond(HttpExchange *exchange, const Ctx *ctx, int status, c
     }
 }
 
+bool http_exchange_begin_with(HttpExchange *exchange, const Ctx *ctx, int status, int64_t body_size,
+                              const HttpPiece *first, GError **error)
+{
+    static const HttpPiece no_body = { .last = true };
+    HttpResponse head = { .status = status, .body_size = body_size };
+    return start_response(exchange, &head, NULL, error) &&
+           exchange->ops->write(exchange->carrier, ctx, &head, exchange->head_only ? &no_body : first, error);
+}
+
 bool http_exchange_begin(HttpExchange *exchange, const Ctx *ctx, int status, const char *content_type,
                          int64_t body_size, GError **error)
 {
-    HttpResponse head = { .status = status, .body_size = body_size };
-    return start_response(exchange, &head, content_type, error) &&
-           exchange->ops->write(exchange->carrier, ctx, &head, NULL, 0, exchange->head_only, error);
+    if (content_type)
+        http_headers_add(&exchange->response_headers, "Content-Type", content_type);
+    return http_exchange_begin_with(exchange, ctx, status, body_size, &(HttpPiece){ 0 }, error);
+}
+
+bool http_exchange_send(HttpExchange *exchange, const Ctx *ctx, const HttpPiece *piece, GError **error)
+{
+    g_assert(exchange->status);
+    if (exchange->head_only)
+        return piece->last || fail(error, BERTH_ERROR_CLOSED, "the response has no body");
+    return exchange->ops->write(exchange->carrier, ctx, NULL, piece, error);
 }
 
 bool http_exchange_write(HttpExchange *exchange, const Ctx *ctx, const void *data, size_t size,
                          GError **error)
 {
-    g_assert(exchange->status);
-    if (exchange->head_only)
-        return fail(error, BERTH_ERROR_CLOSED, "the response has no body");
-    return exchange->ops->write(exchange->carrier, ctx, NULL, data, size, false, error);
+    return http_exchange_send(exchange, ctx, &(HttpPiece){ data, size }, error);
 }
 
 bool http_exchange_end(HttpExchange *exchange, const Ctx *ctx, GError **error)
 {
-    g_assert(exchange->status);
-    return exchange->head_only || exchange->ops->write(exchange->carrier, ctx, NULL, NULL, 0, true, error);
+    return http_exchange_send(exchange, ctx, &(HttpPiece){ .last = true }, error);
 }
 
 bool http_exchange_wants_upgrade(const HttpExchange *exchange, const char *protocol)

@@ -14,10 +14,12 @@ typedef struct HttpExchange HttpExchange;
 const HttpRequest *http_exchange_request(const HttpExchange *exchange);
 /* The first value of a request header, or NULL. */
 const char *http_exchange_header(const HttpExchange *exchange, const char *name);
-/* The target up to its "?", still encoded; its escapes are known to be sound. */
+/* The target up to its "?", still encoded. Except in a proxy, its escapes are known to be sound. */
 const char *http_exchange_path(const HttpExchange *exchange);
 const UrlQuery *http_exchange_query(const HttpExchange *exchange);
 const Address *http_exchange_peer(const HttpExchange *exchange);
+
+bool http_exchange_is_http2(const HttpExchange *exchange);
 
 /* Ends when the server stops. For work that must finish even if the client leaves. */
 const Ctx *http_exchange_server_ctx(const HttpExchange *exchange);
@@ -32,6 +34,13 @@ ssize_t http_exchange_read(HttpExchange *exchange, const Ctx *ctx, void *buffer,
 /* The whole body, followed by a NUL that its size leaves out. Also fails with TOO_LARGE, before reading if
  * the size was declared, and with TIMEOUT unless all of it arrives within the client timeout. */
 GBytes *http_exchange_read_all(HttpExchange *exchange, const Ctx *ctx, size_t max_bytes, GError **error);
+
+/* Empty until a read has returned 0. */
+const HttpHeaders *http_exchange_trailers(const HttpExchange *exchange);
+
+/* Before the response, sends an interim one, such as 103. It is not for 100 or 101. */
+bool http_exchange_inform(HttpExchange *exchange, const Ctx *ctx, int status, const HttpHeaders *headers,
+                          GError **error);
 
 /* The response's headers: add to them before it begins. */
 HttpHeaders *http_exchange_response_headers(HttpExchange *exchange);
@@ -53,6 +62,11 @@ bool http_exchange_write(HttpExchange *exchange, const Ctx *ctx, const void *dat
                          GError **error);
 /* A handler that returns without this aborts the response: the client sees that it was cut short. */
 bool http_exchange_end(HttpExchange *exchange, const Ctx *ctx, GError **error);
+
+/* The same with fewer packets, and with trailers: a piece goes out with the head, or with the end. */
+bool http_exchange_begin_with(HttpExchange *exchange, const Ctx *ctx, int status, int64_t body_size,
+                              const HttpPiece *first, GError **error);
+bool http_exchange_send(HttpExchange *exchange, const Ctx *ctx, const HttpPiece *piece, GError **error);
 
 /* Whether the client asks to switch to this protocol, such as "websocket". */
 bool http_exchange_wants_upgrade(const HttpExchange *exchange, const char *protocol);

@@ -5,9 +5,10 @@
 
 typedef struct {
     HttpReadFunc *read; /* of the request's body */
-    /* Sends `head` unless it is NULL, then a piece of the body, then, if it is the `last`, the body's end. */
-    bool (*write)(void *carrier, const Ctx *ctx, const HttpResponse *head, const void *data, size_t size,
-                  bool last, GError **error);
+    /* Sends `head` unless it is NULL, then the piece. */
+    bool (*write)(void *carrier, const Ctx *ctx, const HttpResponse *head, const HttpPiece *piece,
+                  GError **error);
+    bool (*inform)(void *carrier, const Ctx *ctx, const HttpResponse *head, GError **error);
 } HttpCarrierOps;
 
 struct HttpExchange {
@@ -15,7 +16,9 @@ struct HttpExchange {
     const HttpCarrierOps *ops;
     void *carrier;
     HttpRequest request;
-    bool may_upgrade;
+    HttpHeaders request_trailers;
+    bool is_http2, may_upgrade;
+    bool is_proxied; /* see HttpServerSpec */
     const Address *peer;
     const Ctx *server_ctx;
     Ctx ctx;

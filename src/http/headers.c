@@ -1,5 +1,7 @@
 #include "http/headers.h"
 
+#include "base/crypto.h"
+
 #include <string.h>
 
 #define FIELDS_PER_ALLOCATION 16
@@ -30,12 +32,28 @@ void http_headers_add_all(HttpHeaders *headers, const HttpHeaders *more)
         http_headers_add(headers, more->fields[i].name, more->fields[i].value);
 }
 
+static void field_clear(HttpField *field)
+{
+    g_free(field->name);
+    wipe_and_free(field->value);
+}
+
+void http_headers_remove(HttpHeaders *headers, const char *name)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < headers->count; i++) {
+        if (g_ascii_strcasecmp(headers->fields[i].name, name) == 0)
+            field_clear(&headers->fields[i]);
+        else
+            headers->fields[kept++] = headers->fields[i];
+    }
+    headers->count = kept;
+}
+
 void http_headers_clear(HttpHeaders *headers)
 {
-    for (size_t i = 0; i < headers->count; i++) {
-        g_free(headers->fields[i].name);
-        g_free(headers->fields[i].value);
-    }
+    for (size_t i = 0; i < headers->count; i++)
+        field_clear(&headers->fields[i]);
     g_free(headers->fields);
     *headers = (HttpHeaders){ 0 };
 }
@@ -74,6 +92,16 @@ bool http_headers_lists(const HttpHeaders *headers, const char *name, const char
             value_lists(headers->fields[i].value, token))
             return true;
     return false;
+}
+
+bool http_is_hop_field(const HttpHeaders *headers, const char *name)
+{
+    static const char *const always[] = { "Connection",        "Keep-Alive", "Proxy-Connection", "TE",
+                                          "Transfer-Encoding", "Upgrade",    "HTTP2-Settings" };
+    for (size_t i = 0; i < G_N_ELEMENTS(always); i++)
+        if (g_ascii_strcasecmp(name, always[i]) == 0)
+            return true;
+    return http_headers_lists(headers, "Connection", name);
 }
 
 bool http_is_token(const char *text, size_t size)

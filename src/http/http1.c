@@ -47,6 +47,16 @@ ssize_t http1_read_body(Stream *stream, const Ctx *ctx, Http1Body *body, void *b
     return got == 0 && body->framing != HTTP1_UNTIL_CLOSE ? fail_cut_short(error) : got;
 }
 
+ssize_t http1_read_body_and_trailers(Stream *stream, const Ctx *ctx, Http1Body *body, HttpHeaders *trailers,
+                                     void *buffer, size_t capacity, GError **error)
+{
+    ssize_t got = http1_read_body(stream, ctx, body, buffer, capacity, error);
+    if (got != 0 || body->framing != HTTP1_CHUNKED)
+        return got;
+    http_headers_clear(trailers);
+    return http1_body_parse_trailers(body, trailers, error) ? 0 : -1;
+}
+
 bool http1_format_request_line(GString *out, const char *method, const char *target, GError **error)
 {
     if (!http_is_token(method, strlen(method)) || !http_is_target(target))
@@ -55,8 +65,12 @@ bool http1_format_request_line(GString *out, const char *method, const char *tar
     return true;
 }
 
-void http1_format_status_line(GString *out, int status)
+void http1_format_status_line(GString *out, int status, const HttpHeaders *headers)
 {
+    g_string_append_printf(out, "HTTP/1.1 %d %s\r\n", status, http_status_text(status));
+    if (http_headers_get(headers, "Date"))
+        return;
+
     /* strftime() would follow the locale. */
     static const char days[][4] = { "Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat" };
     static const char months[][4] = { "Jan", "Feb", "Mar", "Apr", "May", "Jun",
@@ -64,9 +78,8 @@ void http1_format_status_line(GString *out, int status)
     time_t seconds = time(NULL);
     struct tm now;
     gmtime_r(&seconds, &now);
-    g_string_append_printf(out, "HTTP/1.1 %d %s\r\nDate: %s, %02d %s %d %02d:%02d:%02d GMT\r\n", status,
-                           http_status_text(status), days[now.tm_wday], now.tm_mday, months[now.tm_mon],
-                           now.tm_year + 1900, now.tm_hour, now.tm_min, now.tm_sec);
+    g_string_append_printf(out, "Date: %s, %02d %s %d %02d:%02d:%02d GMT\r\n", days[now.tm_wday], now.tm_mday,
+                           months[now.tm_mon], now.tm_year + 1900, now.tm_hour, now.tm_min, now.tm_sec);
 }
 
 bool http1_format_headers(GString *out, const HttpHeaders *headers, GError **error)
@@ -114,13 +127,16 @@ static bool count_piece(Http1Writer *writer, size_t size, bool last, GError **er
                                    writer->left < 0 ? "longer" : "shorter");
 }
 
-bool http1_write(Stream *stream, const Ctx *ctx, Http1Writer *writer, const GString *head, const void *data,
-                 size_t size, bool last, GError **error)
+bool http1_write(Stream *stream, const Ctx *ctx, Http1Writer *writer, const GString *head,
+                 const HttpPiece *piece, GError **error)
 {
-    if (!count_piece(writer, size, last, error))
+    size_t size = piece->size;
+    bool last = piece->last, chunked = writer->framing == HTTP1_CHUNKED;
+    g_autoptr(GString) ending = last && chunked ? g_string_new("0\r\n") : NULL;
+    if ((ending && !http1_format_headers(ending, piece->trailers, error)) ||
+        !count_piece(writer, size, last, error))
         return false;
 
-    bool chunked = writer->framing == HTTP1_CHUNKED;
     char size_line[24];
     struct iovec parts[6];
     size_t count = 0;
@@ -133,11 +149,11 @@ bool http1_write(Stream *stream, const Ctx *ctx, Http1Writer *writer, const GStr
         parts[count++] = text_part(size_line);
     }
     if (size > 0)
-        parts[count++] = (struct iovec){ (void *)data, size };
+        parts[count++] = (struct iovec){ (void *)piece->data, size };
     if (size > 0 && chunked)
         parts[count++] = text_part("\r\n");
-    if (last && chunked)
-        parts[count++] = text_part("0\r\n\r\n");
+    if (ending)
+        parts[count++] = text_part(g_string_append(ending, "\r\n")->str);
 
     writer->failed = !stream_write(stream, ctx, parts, count, error);
     writer->ended = last && !writer->failed;

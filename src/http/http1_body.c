@@ -1,6 +1,6 @@
 #include "http/http1_body.h"
 
-#include "http/headers.h"
+#include <string.h>
 
 Http1Body http1_body_start(Http1Framing framing, int64_t size)
 {
@@ -72,6 +72,10 @@ ssize_t http1_body_take_framing(Http1Body *body, const char *data, size_t size, 
                  "LF");
             return -1;
         }
+        bool ends_trailer =
+            body->state == HTTP1_BODY_TRAILER_START && body->trailer_lines && body->trailer_lines->len > 0;
+        if (body->trailer_lines && (body->state == HTTP1_BODY_TRAILER || ends_trailer))
+            g_string_append_c(body->trailer_lines, data[used - 1]);
     }
     return (ssize_t)used;
 }
@@ -83,4 +87,18 @@ void http1_body_take_payload(Http1Body *body, size_t size)
     body->framing_bytes = 0;
     if (body->left == 0)
         body->state = body->framing == HTTP1_CHUNKED ? HTTP1_BODY_PAYLOAD_END : HTTP1_BODY_DONE;
+}
+
+bool http1_body_parse_trailers(const Http1Body *body, HttpHeaders *trailers, GError **error)
+{
+    g_autofree char *lines = g_strdup(body->trailer_lines->str);
+    char *rest = NULL;
+    for (char *line = strtok_r(lines, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+        char *colon = strchr(line, ':');
+        if (!colon || !http_is_token(line, (size_t)(colon - line)))
+            return fail(error, BERTH_ERROR_PROTOCOL, "a trailer is not of the form \"Name: value\"");
+        *colon = '\0';
+        http_headers_add(trailers, line, g_strstrip(colon + 1));
+    }
+    return true;
 }

@@ -1,7 +1,6 @@
 #include "http/http1_server.h"
 
 #include "base/cleanup.h"
-#include "base/log.h"
 #include "http/exchange_carrier.h"
 #include "http/http1.h"
 
@@ -13,7 +12,7 @@
 
 /* One request and its response. */
 typedef struct {
-    const Http1Connection *connection;
+    const HttpConnection *connection;
     const Http1Head *head;
     HttpExchange exchange;
     Http1Body body;
@@ -29,36 +28,28 @@ typedef struct {
     int64_t unread_bytes; /* of a sized body */
 } Turn;
 
-static void close_gently(const Http1Connection *connection, const Ctx *ctx)
+static void close_gently(const HttpConnection *connection, const Ctx *ctx)
 {
     Ctx patience = ctx_with_timeout(ctx, connection->spec->client_timeout_ms);
     stream_end(connection->stream);
     stream_linger(connection->stream, &patience, LINGER_QUIET_MS);
 }
 
-void http1_refuse(const Http1Connection *connection, const Ctx *ctx, int status, const char *message)
+void http1_refuse(const HttpConnection *connection, const Ctx *ctx, int status, const char *message)
 {
     const HttpServerSpec *spec = connection->spec;
-    log_debug("refused a request from %s with %d: %s", address_format(&connection->peer).text, status,
-              message);
-
     g_auto(HttpHeaders) headers = { 0 };
-    g_autofree char *body = NULL;
-    if (spec->word_refusal) {
-        body = spec->word_refusal(status, message, &headers, spec->data);
-    } else {
-        body = g_strconcat(message, "\n", NULL);
-        http_headers_add(&headers, "Content-Type", "text/plain; charset=utf-8");
-    }
+    g_autofree char *body = http_connection_word_refusal(connection, status, message, &headers);
     http_headers_add(&headers, "Connection", "close");
 
     Http1Writer writer = { .framing = HTTP1_SIZED, .left = (int64_t)strlen(body) };
     g_autoptr(GString) head = g_string_new(NULL);
-    http1_format_status_line(head, status);
+    http1_format_status_line(head, status, &headers);
     http1_format_framing(head, writer.framing, writer.left);
     Ctx patience = ctx_with_timeout(ctx, spec->client_timeout_ms);
     if (http1_format_headers(head, &headers, NULL) &&
-        http1_write(connection->stream, &patience, &writer, head, body, strlen(body), true, NULL))
+        http1_write(connection->stream, &patience, &writer, head, &(HttpPiece){ body, strlen(body), true },
+                    NULL))
         close_gently(connection, ctx);
 }
 
@@ -78,9 +69,11 @@ static bool invite_body(Turn *turn, const Ctx *ctx, GError **error)
 static ssize_t turn_read(void *carrier, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
 {
     Turn *turn = carrier;
-    ssize_t got = invite_body(turn, ctx, error)
-                      ? http1_read_body(turn->connection->stream, ctx, &turn->body, buffer, capacity, error)
-                      : -1;
+    ssize_t got =
+        invite_body(turn, ctx, error)
+            ? http1_read_body_and_trailers(turn->connection->stream, ctx, &turn->body,
+                                           &turn->exchange.request_trailers, buffer, capacity, error)
+            : -1;
     hold_lock(&turn->lock);
     turn->read_failed |= got < 0;
     turn->unread_bytes -= MAX(got, 0);
@@ -99,7 +92,7 @@ static bool gives_up_on_body(Turn *turn)
 
 static bool format_head(Turn *turn, GString *out, const HttpResponse *response, GError **error)
 {
-    http1_format_status_line(out, response->status);
+    http1_format_status_line(out, response->status, response->headers);
     if (response->status == 101) {
         turn->closes = true;
         turn->writer.framing = HTTP1_UNTIL_CLOSE;
@@ -122,21 +115,34 @@ static bool format_head(Turn *turn, GString *out, const HttpResponse *response, 
     return http1_format_headers(out, response->headers, error);
 }
 
-static bool turn_write(void *carrier, const Ctx *ctx, const HttpResponse *response, const void *data,
-                       size_t size, bool last, GError **error)
+static bool turn_write(void *carrier, const Ctx *ctx, const HttpResponse *response, const HttpPiece *piece,
+                       GError **error)
 {
     Turn *turn = carrier;
     g_autoptr(GString) head = response ? g_string_sized_new(500) : NULL;
     if (response && !format_head(turn, head, response, error))
         return false;
-    return http1_write(turn->connection->stream, ctx, &turn->writer, head, data, size, last, error);
+    return http1_write(turn->connection->stream, ctx, &turn->writer, head, piece, error);
+}
+
+static bool turn_inform(void *carrier, const Ctx *ctx, const HttpResponse *response, GError **error)
+{
+    Turn *turn = carrier;
+    if (turn->head->is_1_0)
+        return true;
+    g_autoptr(GString) head = g_string_new(NULL);
+    http1_format_status_line(head, response->status, response->headers);
+    if (!http1_format_headers(head, response->headers, error))
+        return false;
+    hold_lock(&turn->lock);
+    return http1_write(turn->connection->stream, ctx, &(Http1Writer){ 0 }, head, &(HttpPiece){ 0 }, error);
 }
 
 static bool drain_body(Turn *turn)
 {
     if (turn->body.state == HTTP1_BODY_DONE)
         return true;
-    const Http1Connection *connection = turn->connection;
+    const HttpConnection *connection = turn->connection;
     Ctx patience = ctx_with_timeout(connection->ctx, connection->spec->client_timeout_ms);
     g_autoptr(GBytes) rest = http_body_collect(turn_read, turn, &patience, DRAIN_MAX_BYTES, NULL);
     return rest != NULL;
@@ -145,7 +151,7 @@ static bool drain_body(Turn *turn)
 /* After the handler. True if the connection can take another request. */
 static bool conclude(Turn *turn)
 {
-    const Http1Connection *connection = turn->connection;
+    const HttpConnection *connection = turn->connection;
     if (turn->writer.ended && !turn->closes && !turn->read_failed && drain_body(turn))
         return true;
 
@@ -158,9 +164,9 @@ static bool conclude(Turn *turn)
     return false;
 }
 
-static bool serve_request(const Http1Connection *connection, const Http1Head *head)
+static bool serve_request(const HttpConnection *connection, const Http1Head *head)
 {
-    static const HttpCarrierOps ops = { turn_read, turn_write };
+    static const HttpCarrierOps ops = { turn_read, turn_write, turn_inform };
     const HttpServerSpec *spec = connection->spec;
     Turn turn = {
         .connection = connection,
@@ -170,11 +176,14 @@ static bool serve_request(const Http1Connection *connection, const Http1Head *he
         .owes_continue = head->expects_continue,
         .unread_bytes = head->body_size,
     };
+    g_autoptr(GString) trailer_lines = g_string_new(NULL);
+    turn.body.trailer_lines = trailer_lines;
     turn.exchange = (HttpExchange){
         .ops = &ops,
         .carrier = &turn,
         .request = { head->method, head->target, &head->headers, head->body_size },
         .may_upgrade = !head->is_1_0 && head->body_size == 0,
+        .is_proxied = spec->is_proxy,
         .peer = &connection->peer,
         .server_ctx = connection->ctx,
         .ctx = ctx_with_peer(connection->ctx, stream_fd(connection->stream)),
@@ -191,16 +200,20 @@ static bool serve_request(const Http1Connection *connection, const Http1Head *he
     return reusable;
 }
 
-bool http1_serve(const Http1Connection *connection)
+bool http1_serve(const HttpConnection *connection)
 {
     int64_t timeout_ms = connection->spec->client_timeout_ms;
     Ctx patience = ctx_with_timeout(connection->ctx, timeout_ms);
     g_auto(Http1Head) head = { .is_request = true };
     g_autoptr(GError) error = NULL;
-    if (http1_read_head(connection->stream, &patience, &head, &error))
+    bool sound = http1_read_head(connection->stream, &patience, &head, &error);
+    bool tunnels = connection->spec->is_proxy && g_strcmp0(head.method, "CONNECT") == 0;
+    if (sound && !tunnels)
         return serve_request(connection, &head);
 
-    if (head.refusal_status) {
+    if (tunnels) {
+        http1_refuse(connection, connection->ctx, 403, HTTP_NO_TUNNELS);
+    } else if (head.refusal_status) {
         http1_refuse(connection, connection->ctx, head.refusal_status, error->message);
     } else if (error_is(error, BERTH_ERROR_TIMEOUT) && head.text && head.text->len > 0) {
         /* A client that has sent nothing gets nothing: it could take that for the answer to its next request.

@@ -28,6 +28,14 @@ typedef struct {
     int64_t body_size;
 } HttpResponse;
 
+/* Some of a body, which may be no bytes at all. */
+typedef struct {
+    const void *data;
+    size_t size;
+    bool last;
+    const HttpHeaders *trailers; /* of the last, or NULL. HTTP/1 drops them unless the size was unknown */
+} HttpPiece;
+
 /* "Not Found", or "" for a status that has no name. */
 const char *http_status_text(int status);
 /* Whether `text` can be a request's target. */

@@ -33,7 +33,7 @@ struct HttpServer {
 
 typedef struct {
     HttpServer *server;
-    Http1Connection http;
+    HttpConnection http;
 
     /* Under the server's lock. */
     bool has_slot;

@@ -22,6 +22,9 @@ typedef struct {
     /* For the TLS handshake, for a request's whole head, and for any stall in its body. */
     int64_t client_timeout_ms;
     int64_t idle_timeout_ms; /* between requests; 0 is HTTP_IDLE_TIMEOUT_MS */
+    /* Its handler passes requests on. So targets are not decoded, a body may stall for any time, and CONNECT
+     * is refused with 403. */
+    bool is_proxy;
     HttpHandler *handle;
     HttpRefusalFunc *word_refusal; /* NULL sends the message as plain text */
     void *data;                    /* for both */

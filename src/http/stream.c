@@ -1,10 +1,10 @@
 #include "http/stream.h"
 
 #include "base/cleanup.h"
+#include "base/crypto.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-#include <openssl/x509v3.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -17,6 +17,7 @@ struct Stream {
 
     pthread_mutex_t tls_lock; /* held for one call into OpenSSL, which never waits */
     SSL *tls;
+    GError *late_failure; /* of a read that had bytes to return first */
 };
 
 typedef enum {
@@ -36,6 +37,7 @@ Stream *stream_new(int fd)
 void stream_free(Stream *stream)
 {
     SSL_free(stream->tls);
+    g_clear_error(&stream->late_failure);
     pthread_mutex_destroy(&stream->tls_lock);
     fd_close(&stream->fd);
     g_free(stream->buffer);
@@ -88,10 +90,36 @@ static ssize_t try_tls(Stream *stream, TlsCall call, void *data, size_t size, sh
     return -1;
 }
 
+static bool tls_has_more(Stream *stream)
+{
+    hold_lock(&stream->tls_lock);
+    return SSL_has_pending(stream->tls);
+}
+
+/* OpenSSL gives one record at a time, however many it has read ahead. */
+static ssize_t try_read_records(Stream *stream, char *buffer, size_t capacity, short *wait_for,
+                                GError **error)
+{
+    if (stream->late_failure) {
+        fail_with(error, stream->late_failure);
+        return -1;
+    }
+    ssize_t total = try_tls(stream, TLS_READ, buffer, capacity, wait_for, error);
+    while (total > 0 && (size_t)total < capacity && tls_has_more(stream)) {
+        short unheeded = 0;
+        ssize_t got = try_tls(stream, TLS_READ, buffer + total, capacity - (size_t)total, &unheeded,
+                              &stream->late_failure);
+        if (got <= 0)
+            break;
+        total += got;
+    }
+    return total;
+}
+
 static ssize_t try_read(Stream *stream, void *buffer, size_t capacity, short *wait_for, GError **error)
 {
     if (stream->tls)
-        return try_tls(stream, TLS_READ, buffer, capacity, wait_for, error);
+        return try_read_records(stream, buffer, capacity, wait_for, error);
     ssize_t got = read(stream->fd, buffer, capacity);
     if (got < 0 && errno == EAGAIN)
         *wait_for = POLLIN;
@@ -126,11 +154,12 @@ static bool tls_complete(Stream *stream, const Ctx *ctx, TlsCall call, void *dat
     }
 }
 
-static bool tls_attach(Stream *stream, TlsConfig *config, GError **error)
+bool stream_handshake(Stream *stream, const Ctx *ctx, TlsSession *session, GError **error)
 {
-    stream->tls = SSL_new(config);
-    return (stream->tls && SSL_set_fd(stream->tls, stream->fd)) ||
-           fail(error, BERTH_ERROR_INTERNAL, "cannot set up TLS: %s", tls_take_reason());
+    stream->tls = session;
+    if (!SSL_set_fd(session, stream->fd))
+        return fail(error, BERTH_ERROR_INTERNAL, "cannot set up TLS: %s", tls_take_reason());
+    return tls_complete(stream, ctx, TLS_HANDSHAKE, NULL, 0, error);
 }
 
 bool stream_accept_tls(Stream *stream, const Ctx *ctx, TlsConfig *config, GError **error)
@@ -141,23 +170,29 @@ bool stream_accept_tls(Stream *stream, const Ctx *ctx, TlsConfig *config, GError
     if (recv(stream->fd, &first, 1, MSG_PEEK) == 1 && first != SSL3_RT_HANDSHAKE)
         return fail(error, BERTH_ERROR_UNSUPPORTED, "this port speaks TLS; use https:// in place of http://");
 
-    if (!tls_attach(stream, config, error))
-        return false;
-    SSL_set_accept_state(stream->tls);
-    return tls_complete(stream, ctx, TLS_HANDSHAKE, NULL, 0, error);
+    TlsSession *session = tls_session_new_server(config, error);
+    return session && stream_handshake(stream, ctx, session, error);
 }
 
 bool stream_connect_tls(Stream *stream, const Ctx *ctx, TlsConfig *config, const char *host, GError **error)
 {
-    if (!tls_attach(stream, config, error))
-        return false;
-    SSL_set_hostflags(stream->tls, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-    bool is_ip = X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(stream->tls), host);
-    if (!is_ip && (!SSL_set1_host(stream->tls, host) || !SSL_set_tlsext_host_name(stream->tls, host)))
-        return fail(error, BERTH_ERROR_INVALID, "TLS cannot ask for the host %s: %s", host,
-                    tls_take_reason());
-    SSL_set_connect_state(stream->tls);
-    return tls_complete(stream, ctx, TLS_HANDSHAKE, NULL, 0, error);
+    TlsSession *session = tls_session_new_client(config, host, NULL, error);
+    return session && stream_handshake(stream, ctx, session, error);
+}
+
+char *stream_protocol(const Stream *stream)
+{
+    const uint8_t *name = NULL;
+    unsigned size = 0;
+    if (stream->tls)
+        SSL_get0_alpn_selected(stream->tls, &name, &size);
+    return g_strndup(name ? (const char *)name : "", size);
+}
+
+const char *stream_distrust(const Stream *stream)
+{
+    long verdict = stream->tls ? SSL_get_verify_result(stream->tls) : X509_V_OK;
+    return verdict == X509_V_OK ? NULL : X509_verify_cert_error_string(verdict);
 }
 
 ssize_t stream_peek(Stream *stream, const Ctx *ctx, const char **data, GError **error)
@@ -182,15 +217,19 @@ void stream_consume(Stream *stream, size_t size)
         g_clear_pointer(&stream->buffer, g_free);
 }
 
-ssize_t stream_read(Stream *stream, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
+ssize_t stream_try_read(Stream *stream, void *buffer, size_t capacity, short *wait_for, GError **error)
 {
     g_assert(capacity > 0);
-    if (stream->buffer) {
-        size_t size = MIN(capacity, stream->end - stream->start);
-        memcpy(buffer, stream->buffer + stream->start, size);
-        stream_consume(stream, size);
-        return (ssize_t)size;
-    }
+    if (!stream->buffer)
+        return try_read(stream, buffer, capacity, wait_for, error);
+    size_t size = MIN(capacity, stream->end - stream->start);
+    memcpy(buffer, stream->buffer + stream->start, size);
+    stream_consume(stream, size);
+    return (ssize_t)size;
+}
+
+static ssize_t read_fresh(Stream *stream, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
+{
     if (!ctx_check(ctx, error))
         return -1;
     for (;;) {
@@ -199,6 +238,26 @@ ssize_t stream_read(Stream *stream, const Ctx *ctx, void *buffer, size_t capacit
         if (!wait_for || !ctx_wait_fd(ctx, stream->fd, wait_for, error))
             return got;
     }
+}
+
+ssize_t stream_read(Stream *stream, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
+{
+    g_assert(capacity > 0);
+    short unheeded = 0;
+    return stream->buffer ? stream_try_read(stream, buffer, capacity, &unheeded, error)
+                          : read_fresh(stream, ctx, buffer, capacity, error);
+}
+
+ssize_t stream_peek_more(Stream *stream, const Ctx *ctx, const char **data, GError **error)
+{
+    if (!stream->buffer)
+        return stream_peek(stream, ctx, data, error);
+    stream->buffer = g_realloc(stream->buffer, stream->end + BUFFER_BYTES);
+    ssize_t got = read_fresh(stream, ctx, stream->buffer + stream->end, BUFFER_BYTES, error);
+    if (got <= 0)
+        return got;
+    stream->end += (size_t)got;
+    return stream_peek(stream, ctx, data, error);
 }
 
 bool stream_await(Stream *stream, const Ctx *ctx)
@@ -220,22 +279,42 @@ bool stream_is_readable(Stream *stream)
 /* Gathers the parts into full records, since each call to OpenSSL makes a record and a system call. */
 static bool write_tls(Stream *stream, const Ctx *ctx, const struct iovec *parts, size_t count, GError **error)
 {
-    g_autofree char *record = g_malloc(SSL3_RT_MAX_PLAIN_LENGTH);
-    size_t used = 0;
+    size_t left = 0;
+    for (size_t i = 0; i < count; i++)
+        left += parts[i].iov_len;
+    size_t capacity = MIN(left, SSL3_RT_MAX_PLAIN_LENGTH), used = 0;
+    auto_wiped char *record = g_malloc(capacity);
     for (size_t i = 0; i < count; i++) {
         for (size_t done = 0; done < parts[i].iov_len;) {
-            size_t size = MIN(parts[i].iov_len - done, SSL3_RT_MAX_PLAIN_LENGTH - used);
-            memcpy(record + used, (const char *)parts[i].iov_base + done, size);
+            char *from = (char *)parts[i].iov_base + done;
+            size_t size = MIN(parts[i].iov_len - done, capacity - used);
+            if (size < capacity) {
+                memcpy(record + used, from, size);
+                from = record;
+            }
             done += size;
             used += size;
-            if (used < SSL3_RT_MAX_PLAIN_LENGTH)
+            left -= size;
+            if (used < capacity && left > 0)
                 break;
-            if (!tls_complete(stream, ctx, TLS_WRITE, record, used, error))
+            if (!tls_complete(stream, ctx, TLS_WRITE, from, used, error))
                 return false;
             used = 0;
         }
     }
-    return used == 0 || tls_complete(stream, ctx, TLS_WRITE, record, used, error);
+    return true;
+}
+
+ssize_t stream_try_write(Stream *stream, const void *data, size_t size, short *wait_for, GError **error)
+{
+    if (stream->tls)
+        return try_tls(stream, TLS_WRITE, (void *)data, size, wait_for, error);
+    ssize_t sent = write(stream->fd, data, size);
+    if (sent < 0 && errno == EAGAIN)
+        *wait_for = POLLOUT;
+    else if (sent < 0)
+        fail_errno(error, "the connection broke");
+    return sent;
 }
 
 bool stream_write(Stream *stream, const Ctx *ctx, struct iovec *parts, size_t count, GError **error)
@@ -247,6 +326,7 @@ bool stream_write(Stream *stream, const Ctx *ctx, struct iovec *parts, size_t co
 void stream_end(Stream *stream)
 {
     if (stream->tls) {
+        hold_lock(&stream->tls_lock);
         SSL_shutdown(stream->tls);
         ERR_clear_error();
     }

@@ -2,9 +2,13 @@
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+#include <string.h>
 
 /* TLS 1.3 has only suites like these: forward secrecy and authenticated encryption. */
 #define TLS_1_2_CIPHERS "ECDHE+AESGCM:ECDHE+CHACHA20"
+/* Four full records to a system call, where OpenSSL would make eight. */
+#define READ_AHEAD_BYTES (66 * 1024UL)
 
 const char *tls_take_reason(void)
 {
@@ -25,6 +29,8 @@ static TlsConfig *config_new(const SSL_METHOD *method, GError **error)
     /* Without renegotiation a write never needs to read, so two threads can share a connection. */
     SSL_CTX_set_options(config, SSL_OP_NO_RENEGOTIATION);
     SSL_CTX_set_mode(config, SSL_MODE_RELEASE_BUFFERS);
+    SSL_CTX_set_read_ahead(config, 1);
+    SSL_CTX_set_default_read_buffer_len(config, READ_AHEAD_BYTES);
     return g_steal_pointer(&config);
 }
 
@@ -80,4 +86,37 @@ TlsConfig *tls_config_new_client(GError **error)
 void tls_config_free(TlsConfig *config)
 {
     SSL_CTX_free(config);
+}
+
+static TlsSession *session_new(TlsConfig *config, void (*set_side)(SSL *), GError **error)
+{
+    TlsSession *session = SSL_new(config);
+    if (!session)
+        return fail_null(error, BERTH_ERROR_INTERNAL, "cannot set up TLS: %s", tls_take_reason());
+    set_side(session);
+    return session;
+}
+
+TlsSession *tls_session_new_server(TlsConfig *config, GError **error)
+{
+    return session_new(config, SSL_set_accept_state, error);
+}
+
+TlsSession *tls_session_new_client(TlsConfig *config, const char *host, const char *protocols, GError **error)
+{
+    g_autoptr(TlsSession) session = session_new(config, SSL_set_connect_state, error);
+    if (!session)
+        return NULL;
+    SSL_set_hostflags(session, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    bool is_ip = X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), host);
+    if ((!is_ip && (!SSL_set1_host(session, host) || !SSL_set_tlsext_host_name(session, host))) ||
+        (protocols && SSL_set_alpn_protos(session, (const uint8_t *)protocols, strlen(protocols)) != 0))
+        return fail_null(error, BERTH_ERROR_INVALID, "TLS cannot ask for the host %s: %s", host,
+                         tls_take_reason());
+    return g_steal_pointer(&session);
+}
+
+void tls_session_free(TlsSession *session)
+{
+    SSL_free(session);
 }

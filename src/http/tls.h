@@ -16,5 +16,16 @@ TlsConfig *tls_config_new_bare_client(GError **error);
 void tls_config_free(TlsConfig *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TlsConfig, tls_config_free)
 
+/* One connection's TLS, before its handshake. */
+typedef struct ssl_st TlsSession;
+
+TlsSession *tls_session_new_server(TlsConfig *config, GError **error);
+/* The certificate must be for `host`, a name or an IP address. `protocols`, which may be NULL, are offered by
+ * ALPN, each after a byte with its length. */
+TlsSession *tls_session_new_client(TlsConfig *config, const char *host, const char *protocols,
+                                   GError **error);
+void tls_session_free(TlsSession *session);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TlsSession, tls_session_free)
+
 /* Empties this thread's OpenSSL error queue, and returns the first cause in it as a static string. */
 const char *tls_take_reason(void);

@@ -52,7 +52,7 @@ void websocket_free(WebSocket *socket)
     g_free(socket);
 }
 
-static char *handshake_proof(const char *key)
+char *websocket_handshake_proof(const char *key)
 {
     g_autoptr(GChecksum) sha1 = g_checksum_new(G_CHECKSUM_SHA1);
     g_checksum_update(sha1, (const guchar *)key, -1);
@@ -85,7 +85,7 @@ WebSocket *websocket_accept(HttpExchange *exchange, const Ctx *ctx, size_t max_m
     if (!is_handshake_key(key))
         return fail_null(error, BERTH_ERROR_INVALID, "Sec-WebSocket-Key must be 16 bytes in base64");
 
-    g_autofree char *proof = handshake_proof(key);
+    g_autofree char *proof = websocket_handshake_proof(key);
     http_headers_add(headers, "Sec-WebSocket-Accept", proof);
     if (!http_exchange_upgrade(exchange, ctx, "websocket", error))
         return NULL;
@@ -116,7 +116,7 @@ WebSocket *websocket_connect(HttpClient *client, const Ctx *ctx, const char *tar
         return fail_null(error, BERTH_ERROR_PROTOCOL, "the server refused the WebSocket with status %d",
                          response->status);
     }
-    g_autofree char *proof = handshake_proof(key);
+    g_autofree char *proof = websocket_handshake_proof(key);
     if (!http_headers_lists(response->headers, "Upgrade", "websocket") ||
         g_strcmp0(http_headers_get(response->headers, "Sec-WebSocket-Accept"), proof) != 0 ||
         http_headers_get(response->headers, "Sec-WebSocket-Extensions"))

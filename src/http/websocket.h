@@ -10,6 +10,8 @@
 
 typedef struct WebSocket WebSocket;
 
+/* The Sec-WebSocket-Accept that answers this Sec-WebSocket-Key. */
+char *websocket_handshake_proof(const char *key);
 /* Answers the handshake. Fails with INVALID, having sent nothing, if the request is not one. */
 WebSocket *websocket_accept(HttpExchange *exchange, const Ctx *ctx, size_t max_message_bytes, GError **error);
 /* Makes the handshake. If the server answers with another status, this fails with PROTOCOL and sets

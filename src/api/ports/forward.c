@@ -52,7 +52,7 @@ static bool send_head(Forwarding *forwarding, const Ctx *ctx, const char *target
     if (request->body_size != 0 || http_headers_get(given, "Content-Length"))
         http1_format_framing(head, framing, request->body_size);
     forwarding->writer = (Http1Writer){ .framing = framing, .left = request->body_size };
-    return http1_write(forwarding->service, ctx, &forwarding->writer, head, NULL, 0, false, error);
+    return http1_write(forwarding->service, ctx, &forwarding->writer, head, &(HttpPiece){ 0 }, error);
 }
 
 /* A service that stops reading may have answered, so only the client's faults are failures. */
@@ -63,8 +63,8 @@ static bool send_body(void *data, const Ctx *ctx, GError **error)
     for (;;) {
         ssize_t got = http_exchange_read(forwarding->exchange, ctx, buffer, BUFFER_BYTES, error);
         if (got < 0 ||
-            !http1_write(forwarding->service, ctx, &forwarding->writer, NULL, buffer, (size_t)got, got == 0,
-                         NULL) ||
+            !http1_write(forwarding->service, ctx, &forwarding->writer, NULL,
+                         &(HttpPiece){ buffer, (size_t)got, got == 0 }, NULL) ||
             got == 0)
             return got >= 0;
     }
