@@ -30,8 +30,8 @@ typedef struct {
 /* Takes a socket that was accepted, and judges it. NULL if it has been turned away already. */
 Flow *flow_new(Gateway *gateway, int fd);
 void flow_free(Flow *flow);
-/* Serves it to its end on this thread, and frees it. It is a ThreadFunc. */
-void flow_serve(void *flow);
+/* A ThreadFunc that serves a Flow to its end, and frees it. */
+void flow_serve(void *data);
 /* Under the gateway's lock: resets it if it is no longer allowed as it is. */
 void flow_rejudge(Flow *flow);
 
@@ -44,5 +44,5 @@ void flow_record_whole(Flow *flow, uint64_t sent_bytes, uint64_t received_bytes)
 
 /* As in WebConnection. */
 int flow_dial(void *flow, const Ctx *ctx, GError **error);
-bool flow_pass(void *flow, const Ctx *ctx, bool outward, size_t size, GError **error);
+bool flow_pass(void *data, const Ctx *ctx, bool outward, size_t size, GError **error);
 void flow_record(void *flow, Decision *decision);

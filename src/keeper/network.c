@@ -175,6 +175,9 @@ static bool open_gateway_socket(int type, uint16_t port, int *fd, GError **error
     if (ready && type == SOCK_STREAM)
         ready = setsockopt(*fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0 &&
                 setsockopt(*fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on) == 0 && listen(*fd, BACKLOG) == 0;
+    /* The link is never congested, and a host's BBR would pace it. Any user may choose Reno, by default. */
+    if (ready && type == SOCK_STREAM)
+        setsockopt(*fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     return ready || fail_errno(error, "cannot open the gateway's port %u", port);
 }
 

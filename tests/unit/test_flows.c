@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#define BYTES(literal) (const uint8_t *)(literal), sizeof literal - 1
+#define BYTES(literal) (const uint8_t *)(literal), sizeof(literal) - 1
 #define QUERY "\x12\x34\1\0\0\1\0\0\0\0\0\0"
 #define TYPE_A "\0\0\1\0\1"
 

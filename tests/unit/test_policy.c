@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#define TEXT(literal) literal, sizeof literal - 1
+#define TEXT(literal) literal, sizeof(literal) - 1
 #define LABEL_63 "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"
 #define NAME_253                                                                                             \
     LABEL_63 "." LABEL_63 "." LABEL_63 ".aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"
@@ -98,7 +98,7 @@ static void test_rule_texts(void)
         g_autofree char *formatted = rule_parse(cases[i].text, &rule, &error) ? rule_format(&rule) : NULL;
         g_assert_cmpstr(formatted, ==, cases[i].formatted);
         g_assert_true(!error ||
-                      (strstr(error->message, cases[i].complaint) && !strchr(error->message, '\033')));
+                      (strstr(error->message, cases[i].complaint ?: "") && !strchr(error->message, '\033')));
     }
 }
 
