@@ -2,6 +2,7 @@
 
 #include "base/crypto.h"
 #include "catalog/db.h"
+#include "catalog/egress_pages.h"
 
 #include <string.h>
 
@@ -13,7 +14,7 @@
     "SELECT s.id, org, s.created_us, name, state, failure, template_name, template_digest, vcpus,"           \
     " memory_mib, disk_mib, idle_timeout_ms, idle_action, runtime, accelerated, node, machine, epoch,"       \
     " updated_us, active_us, metadata, sealed_env, snapshot_interval_ms, on_failure, held, recovered_from,"  \
-    " origin, head, head_snapshot"
+    " sealed_policy, origin, head, head_snapshot"
 
 const char *const sandbox_state_names[] = {
     "creating",  "running",   "pausing",   "paused", "resuming", "suspending",
@@ -38,6 +39,7 @@ SandboxRow *sandbox_row_copy(const SandboxRow *row)
     copy->template_digest = g_strdup(row->template_digest);
     copy->metadata = json_incref(row->metadata);
     copy->sealed_env = share(row->sealed_env);
+    copy->sealed_policy = share(row->sealed_policy);
     copy->origin = share(row->origin);
     copy->head = share(row->head);
     copy->runtime = g_strdup(row->runtime);
@@ -53,6 +55,7 @@ void sandbox_row_free(SandboxRow *row)
     g_free(row->template_digest);
     json_decref(row->metadata);
     g_bytes_unref(row->sealed_env);
+    g_bytes_unref(row->sealed_policy);
     g_bytes_unref(row->origin);
     g_bytes_unref(row->head);
     g_free(row->runtime);
@@ -89,6 +92,7 @@ static void *read_sandbox(DbRow *in)
     row->on_failure = db_read_name(in, on_failure_names);
     row->held = db_read_int(in);
     row->recovered_from = db_read_uuid(in);
+    row->sealed_policy = db_read_bytes(in);
     row->origin = db_read_bytes(in);
     row->head = db_read_bytes(in);
     row->head_snapshot = db_read_uuid(in);
@@ -155,6 +159,7 @@ bool sandbox_row_insert(Txn *txn, const SandboxRow *row, GError **error)
                DB_ARGS(CHANGING_VALUES(row), db_uuid(&row->org), db_int(row->created_us),
                        db_text(row->template_name), db_text(metadata), db_bytes(row->sealed_env)),
                error) &&
+           (!row->sealed_policy || sandbox_row_update_policy(txn, row, error)) &&
            index_metadata(txn, row, error);
 }
 
@@ -188,6 +193,12 @@ bool sandbox_row_update_metadata(Txn *txn, const SandboxRow *row, GError **error
            index_metadata(txn, row, error);
 }
 
+bool sandbox_row_update_policy(Txn *txn, const SandboxRow *row, GError **error)
+{
+    return update(txn, &row->id, "UPDATE sandboxes SET sealed_policy = $2 WHERE id = $1",
+                  DB_ARGS(db_uuid(&row->id), db_bytes(row->sealed_policy)), error);
+}
+
 bool sandbox_row_set_active(Txn *txn, const Uuid *id, int64_t active_us, GError **error)
 {
     return db_exec(txn, "UPDATE sandboxes SET active_us = $2 WHERE id = $1",
@@ -200,6 +211,7 @@ bool sandbox_row_delete(Txn *txn, const Uuid *id, GError **error)
                    "DELETE FROM snapshots WHERE org = (SELECT org FROM sandboxes WHERE id = $1)"
                    " AND sandbox = $1 AND rolling = 1",
                    DB_ARGS(db_uuid(id)), error) &&
+           egress_page_rows_orphan(txn, id, error) &&
            db_exec(txn, "DELETE FROM sandboxes WHERE id = $1", DB_ARGS(db_uuid(id)), error);
 }
 

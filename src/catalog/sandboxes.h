@@ -57,6 +57,7 @@ typedef struct {
     Resources resources;
     json_t *metadata;        /* an object of strings, integers and booleans; replace it, never change it */
     GBytes *sealed_env;      /* or NULL */
+    GBytes *sealed_policy;   /* NULL lets nothing out */
     int64_t idle_timeout_ms; /* 0 is off */
     IdleAction idle_action;
     char *runtime; /* the VMM's name; NULL until it is known */
@@ -90,9 +91,10 @@ typedef struct {
 } SandboxFilter;
 
 bool sandbox_row_insert(Txn *txn, const SandboxRow *row, GError **error);
-/* Writes every field that can change, except the metadata. */
+/* Writes every field that can change, except the metadata and the policy. */
 bool sandbox_row_update(Txn *txn, const SandboxRow *row, GError **error);
 bool sandbox_row_update_metadata(Txn *txn, const SandboxRow *row, GError **error);
+bool sandbox_row_update_policy(Txn *txn, const SandboxRow *row, GError **error);
 /* A missing row is no error. */
 bool sandbox_row_set_active(Txn *txn, const Uuid *id, int64_t active_us, GError **error);
 /* Its command sessions and rolling snapshots go with it. A missing row is no error. */

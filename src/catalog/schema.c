@@ -44,6 +44,7 @@ static const char *const first_tables[] = {
     "  active_us BIGINT NOT NULL,"
     "  metadata TEXT NOT NULL,"
     "  sealed_env BYTEA,"
+    "  sealed_policy BYTEA,"
     "  snapshot_interval_ms BIGINT NOT NULL,"
     "  on_failure TEXT NOT NULL,"
     "  held BIGINT NOT NULL,"
@@ -61,6 +62,32 @@ static const char *const first_tables[] = {
     "  created_us BIGINT NOT NULL,"
     "  PRIMARY KEY (id, term))",
     "CREATE INDEX sandbox_metadata_by_term ON sandbox_metadata (term, created_us, id)",
+
+    "CREATE TABLE secrets ("
+    "  id BYTEA NOT NULL PRIMARY KEY,"
+    "  org BYTEA NOT NULL REFERENCES organizations (id),"
+    "  name TEXT NOT NULL,"
+    "  version BIGINT NOT NULL,"
+    "  hosts TEXT,"
+    "  metadata TEXT NOT NULL,"
+    "  sealed_value BYTEA NOT NULL,"
+    "  created_us BIGINT NOT NULL,"
+    "  updated_us BIGINT NOT NULL,"
+    "  UNIQUE (org, name))",
+    "CREATE INDEX secrets_by_age ON secrets (org, created_us, id)",
+
+    "CREATE TABLE egress_pages ("
+    "  org BYTEA NOT NULL REFERENCES organizations (id),"
+    "  sandbox BYTEA NOT NULL,"
+    "  first_entry BIGINT NOT NULL,"
+    "  entry_count BIGINT NOT NULL,"
+    "  machine BYTEA NOT NULL,"
+    "  low_number BIGINT NOT NULL,"
+    "  high_number BIGINT NOT NULL,"
+    "  orphaned_us BIGINT NOT NULL,"
+    "  sealed BYTEA NOT NULL,"
+    "  PRIMARY KEY (sandbox, first_entry))",
+    "CREATE INDEX egress_pages_by_orphaning ON egress_pages (orphaned_us) WHERE orphaned_us > 0",
 
     "CREATE TABLE snapshots ("
     "  id BYTEA NOT NULL PRIMARY KEY,"

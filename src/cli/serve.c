@@ -39,6 +39,9 @@ static char *word_refusal(int status, const char *message, HttpHeaders *headers,
 static bool prepare_process(GError **error)
 {
     umask(077);
+    /* The limit below does not stop a dump that is piped to a program. This leaves all memory out of it, and
+     * keepers inherit it. */
+    g_file_set_contents_full("/proc/self/coredump_filter", "0", -1, G_FILE_SET_CONTENTS_NONE, 0, NULL);
     struct rlimit files;
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }) < 0 || getrlimit(RLIMIT_NOFILE, &files) < 0)
         return fail_errno(error, "cannot set resource limits");

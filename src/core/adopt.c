@@ -2,6 +2,7 @@
 
 #include "core/admission.h"
 #include "core/feed.h"
+#include "core/gateways.h"
 #include "core/housekeeping.h"
 #include "core/internal.h"
 #include "core/power.h"
@@ -60,11 +61,12 @@ static bool rejoin_work(Operation *operation, const Ctx *ctx, void *machine, GEr
     Ctx patience = ctx_with_timeout(&alive, REJOIN_TIMEOUT_MS);
     for (;;) {
         g_autoptr(GError) failure = NULL;
-        if (reconnect_feed(operation->core, ctx, machine, row, &failure))
+        if (reconnect_feed(operation->core, ctx, machine, row, &failure) &&
+            gateways_configure(operation->core, ctx, machine, row, &failure))
             break;
         if (ctx_sleep(&patience, REJOIN_RETRY_MS, NULL))
             continue;
-        /* Without its stored disk the guest would hang, and nobody would know why. */
+        /* Without its stored disk the guest would hang, and its old rules must not stay in force. */
         if (ctx_check(&alive, NULL)) {
             machine_stop(machine, failure->message);
             recovery_machine_ended(operation->core, machine);
@@ -92,6 +94,7 @@ static void adopt_sandbox(Core *core, SandboxRow *row, GPtrArray *machines)
         return;
     }
     sandbox_set_machine(sandbox, machine);
+    gateways_adopt(core, sandbox, machine, row);
     /* Had it ended before it was ours, nobody would have known whose it was. */
     if (latch_fired(machine_ended(machine)))
         chore_start(core, sandbox, recovery_plan(machine));

@@ -13,6 +13,7 @@ typedef struct {
     Manifest *manifest;
     TreeEditor *memory, *disk;
     GByteArray *state;
+    GBytes *names;
     Region *shared; /* one region of the shared memory: */
     uint64_t shared_index;
 } Receiver;
@@ -22,6 +23,7 @@ static void receiver_clear(Receiver *receiver)
     tree_editor_free(receiver->memory);
     tree_editor_free(receiver->disk);
     g_byte_array_unref(receiver->state);
+    g_bytes_unref(receiver->names);
     g_free(receiver->shared);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Receiver, receiver_clear)
@@ -73,6 +75,10 @@ static bool take_frame(Receiver *receiver, const Ctx *ctx, const Frame *frame, G
     switch (frame->type) {
     case KEEPER_STATE:
         return keeper_add_state(receiver->state, frame, error);
+    case KEEPER_NAMES:
+        g_bytes_unref(receiver->names);
+        receiver->names = g_bytes_new(frame->body.data, frame->body.size);
+        return true;
     case KEEPER_MEMORY:
         return decode_extent(frame, resources.memory_mib * MIB, &extent, error) &&
                (extent.kind == PAGE_ZERO ? clear_memory(receiver, ctx, &extent, error)
@@ -112,10 +118,12 @@ static bool receive_all(Receiver *receiver, const Ctx *ctx, Capture *capture, GE
 static bool finish_memory(Receiver *receiver, const Ctx *ctx, StoreWriter *writer, GError **error)
 {
     g_autoptr(GBytes) state = g_bytes_new(receiver->state->data, receiver->state->len);
-    if (receiver->state->len == 0)
-        return fail(error, BERTH_ERROR_PROTOCOL, "the keeper sent no device state");
+    if (receiver->state->len == 0 || !receiver->names)
+        return fail(error, BERTH_ERROR_PROTOCOL, "the keeper sent no device state, or no names");
     return tree_editor_finish(receiver->memory, ctx, &receiver->manifest->memory, error) &&
-           blob_put_bytes(receiver->core->store, writer, ctx, state, &receiver->manifest->state, error);
+           blob_put_bytes(receiver->core->store, writer, ctx, state, &receiver->manifest->state, error) &&
+           blob_put_bytes(receiver->core->store, writer, ctx, receiver->names, &receiver->manifest->names,
+                          error);
 }
 
 Capture *capture_take(Core *core, const Ctx *ctx, Machine *machine, StoreWriter *writer,

@@ -12,6 +12,9 @@
 /* Longer than any setting's name. */
 #define NAME_MAX_BYTES 64
 #define TYPO_MAX_EDITS 2
+/* The one section whose names are the operator's to choose. */
+#define PROFILES_SECTION "profiles"
+#define PROFILES_VARIABLE "BERTH_PROFILES_"
 
 /* Those up to PROGRAM are held as strings. */
 typedef enum {
@@ -69,6 +72,8 @@ static const Setting settings[] = {
     { FIELD(egress.allow_private), KIND_TEXT },
     { FIELD(egress.deny), KIND_TEXT },
     { FIELD(egress.proxy), KIND_TEXT },
+    { FIELD(egress.log_entries), KIND_COUNT, "10000", 100, 1000000 },
+    { FIELD_MS(egress.log_lifetime), "7d", 0, 3650 * MS_PER_DAY },
     { FIELD(registry.mirror), KIND_TEXT },
     { FIELD(registry.plain_http), KIND_TEXT },
     { FIELD(pool.size), KIND_COUNT, "2", 0, 4096 },
@@ -268,6 +273,14 @@ static bool read_section(FileReader *reader, const char *text, GError **error)
     return true;
 }
 
+/* Several lines of one name add up, since a list can be long. */
+static void read_profile(Config *config, const char *name, const char *rules)
+{
+    char *key = g_ascii_strdown(name, -1);
+    const char *earlier = g_hash_table_lookup(config->profiles, key);
+    g_hash_table_replace(config->profiles, key, g_strjoin(" ", earlier ?: "", rules, NULL));
+}
+
 static bool read_setting(FileReader *reader, const Line *line, GError **error)
 {
     g_autofree char *name = NULL;
@@ -276,6 +289,10 @@ static bool read_setting(FileReader *reader, const Line *line, GError **error)
         return false;
     if (!value)
         return fail(error, BERTH_ERROR_INVALID, "expected name = value, [section] or a # comment");
+    if (g_ascii_strcasecmp(reader->section, PROFILES_SECTION) == 0) {
+        read_profile(reader->config, name, value);
+        return true;
+    }
     g_autofree char *full_name = g_strconcat(reader->section, ".", name, NULL);
     const Setting *setting = find_setting(full_name, error);
     if (!setting)
@@ -325,6 +342,10 @@ static void warn_of_typos(GStrv present, const char *variable)
 static bool read_environment(Config *config, GError **error)
 {
     g_auto(GStrv) present = g_listenv();
+    for (char **name = present; *name; name++)
+        if (g_str_has_prefix(*name, PROFILES_VARIABLE) && *g_getenv(*name))
+            g_hash_table_replace(config->profiles, g_ascii_strdown(*name + strlen(PROFILES_VARIABLE), -1),
+                                 g_strdup(g_getenv(*name)));
     for (const Setting *setting = settings; setting < SETTINGS_END; setting++) {
         g_autofree char *variable = variable_of(setting);
         g_autofree char *value = g_strdup(g_getenv(variable));
@@ -344,6 +365,7 @@ static char *our_directory_in(const char *parent)
 
 static bool set_defaults(Config *config, GError **error)
 {
+    config->profiles = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     config->server.data_dir = our_directory_in(g_get_user_data_dir());
     config->cache.dir = our_directory_in(g_get_user_cache_dir());
     for (const Setting *setting = settings; setting < SETTINGS_END; setting++)
@@ -371,5 +393,6 @@ void config_free(Config *config)
     for (const Setting *setting = settings; setting < SETTINGS_END; setting++)
         if (holds_string(setting))
             g_free(*(char **)field_of(config, setting));
+    g_hash_table_unref(config->profiles);
     g_free(config);
 }

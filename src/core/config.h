@@ -37,6 +37,8 @@ typedef struct {
     KeeperIds jail;
     struct {
         char *resolver, *ca_file, *allow_private, *deny, *proxy;
+        uint32_t log_entries;    /* of one sandbox */
+        int64_t log_lifetime_ms; /* after its sandbox has been deleted */
     } egress;
     struct {
         char *mirror, *plain_http;
@@ -64,6 +66,7 @@ typedef struct {
         int64_t collect_interval_ms;
         int64_t linger_ms; /* how long a pack may keep a little deleted data before it is rewritten */
     } store;
+    GHashTable *profiles; /* by name, the text of its rules */
 } Config;
 
 /* The defaults, then the file if `path` is not NULL, then the environment. Fails with INVALID. */

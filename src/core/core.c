@@ -7,6 +7,8 @@
 #include "core/authority.h"
 #include "core/bases.h"
 #include "core/egress.h"
+#include "core/egress_log.h"
+#include "core/gateways.h"
 #include "core/guest_roots.h"
 #include "core/host.h"
 #include "core/housekeeping.h"
@@ -16,6 +18,7 @@
 #include "core/pool.h"
 #include "core/ports.h"
 #include "core/pressure.h"
+#include "core/profiles.h"
 #include "core/recovery.h"
 #include "core/storage.h"
 #include "keeper/cgroup.h"
@@ -47,7 +50,12 @@ static bool lock_data_dir(Core *core, GError **error)
 
 static bool open_egress(Core *core, GError **error)
 {
-    return (core->dialer = egress_open_dialer(core->config, error));
+    core->gateways = gateways_new();
+    core->egress_logs = egress_logs_new();
+    return (core->dialer = egress_open_dialer(core->config, error)) &&
+           (core->profiles = profiles_new(core->config, error)) &&
+           ((core->trust_fd = trust_pack(core->config->egress.ca_file, error)) >= 0 ||
+            fail_prefix(error, "egress.ca_file"));
 }
 
 static bool open_data(Core *core, GError **error)
@@ -115,6 +123,7 @@ Core *core_open(const Config *config, GError **error)
     *core = (Core){ .config = config,
                     .lock_fd = -1,
                     .run_dir_fd = -1,
+                    .trust_fd = -1,
                     .starts.fd = -1,
                     .captures.fd = -1,
                     .collections.fd = -1,
@@ -143,6 +152,10 @@ void core_close(Core *core)
     g_clear_pointer(&core->bases, bases_free);
     g_clear_pointer(&core->sandboxes, sandboxes_free);
     g_clear_pointer(&core->watcher, watcher_free);
+    g_clear_pointer(&core->gateways, gateways_free);
+    g_clear_pointer(&core->egress_logs, egress_logs_free);
+    g_clear_pointer(&core->profiles, profiles_free);
+    fd_close(&core->trust_fd);
     g_clear_pointer(&core->memory_images, memory_images_free);
     g_clear_pointer(&core->cgroups, cgroup_homes_free);
     gate_clear(&core->starts);

@@ -28,9 +28,8 @@ static void start_child(Core *core, const Ctx *ctx, const SandboxRow *parent, co
                         Offspring *child)
 {
     g_autoptr(SandboxRow) row = spec_child_row(core, ctx, parent, &child->failure);
-    if (!row)
+    if (!row || !amendment_apply(core, ctx, fork->amendment, row, &child->failure))
         return;
-    amendment_apply(fork->amendment, row);
     child->id = row->id;
     child->run = creation_start(core, ctx, row, (CreationSpec){ .memory = true, .copies = fork->count },
                                 &child->failure);
@@ -83,7 +82,7 @@ OperationRow *sandbox_fork(Core *core, const Ctx *ctx, const Caller *caller, con
         return NULL;
     }
     g_autoptr(Sandbox) sandbox = saving_find(core, caller, id, "fork", error);
-    Amendment *amendment = sandbox ? amendment_new(change, error) : NULL;
+    Amendment *amendment = sandbox ? amendment_new(core, ctx, sandbox, change, error) : NULL;
     if (!amendment)
         return NULL;
     Fork *fork = g_new(Fork, 1);

@@ -3,6 +3,8 @@
 #include "base/bell.h"
 #include "core/bases.h"
 #include "core/command_session.h"
+#include "core/egress_log.h"
+#include "core/gateways.h"
 #include "core/idempotency.h"
 #include "core/internal.h"
 #include "core/lifecycle.h"
@@ -11,6 +13,7 @@
 
 #define SWEEP_INTERVAL_US (60 * US_PER_SECOND)
 #define WAIT_MIN_MS 50
+#define TRAFFIC_TIMEOUT_MS (2 * MS_PER_SECOND)
 #define EXPIRY_BATCH 1000
 
 struct Housekeeping {
@@ -38,11 +41,22 @@ static int64_t left_ms(int64_t since_us, int64_t limit_ms)
     return limit_ms ? limit_ms - (clock_wall_us() - since_us) / US_PER_MS : INT64_MAX;
 }
 
+/* Bytes that pass through its gateway are use too, and only the keeper sees them. */
+static Idleness idleness_with_traffic(Core *core, Sandbox *sandbox)
+{
+    Idleness idle = sandbox_idleness(sandbox);
+    if (idle.state != SANDBOX_RUNNING || left_ms(idle.active_us, idle.timeout_ms) > 0)
+        return idle;
+    Ctx brief = ctx_with_timeout(&core->ctx, TRAFFIC_TIMEOUT_MS);
+    gateways_collect(core, &brief, sandbox, NULL);
+    return sandbox_idleness(sandbox);
+}
+
 /* Returns how long it can be left alone. One that a call has stopped is kept for review, and is never deleted
  * for being idle. */
 static int64_t act_on_idle(Core *core, Sandbox *sandbox)
 {
-    Idleness idle = sandbox_idleness(sandbox);
+    Idleness idle = idleness_with_traffic(core, sandbox);
     int64_t idle_ms = left_ms(idle.active_us, idle.timeout_ms);
     int64_t delete_ms = idle.action == IDLE_DELETE && !idle.held ? idle_ms : INT64_MAX;
     if (idle.state == SANDBOX_SUSPENDED) {
@@ -105,7 +119,8 @@ static bool expire_operations(Core *core, GError **error)
 static bool sweep(Core *core, GError **error)
 {
     return bases_maintain(core->bases, error) && expire_operations(core, error) &&
-           idempotency_expire(core, &core->ctx, error) && command_sessions_expire(core, &core->ctx, error);
+           idempotency_expire(core, &core->ctx, error) && command_sessions_expire(core, &core->ctx, error) &&
+           egress_logs_expire(core, error);
 }
 
 static void housekeeping_main(void *data)
@@ -116,6 +131,7 @@ static void housekeeping_main(void *data)
     do {
         g_autoptr(GPtrArray) sandboxes = sandboxes_all(core->sandboxes);
         wait_ms = act_on_due(core, sandboxes);
+        gateways_maintain(core);
         bool sweep_due = clock_monotonic_us() >= sweep_us;
         if (sweep_due)
             sweep_us = clock_monotonic_us() + SWEEP_INTERVAL_US;

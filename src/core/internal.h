@@ -19,6 +19,10 @@ struct Core {
     struct OrgKeys *org_keys;
     struct Authority *authority;
     struct Dialer *dialer;
+    int trust_fd; /* the roots that keepers check upstream servers against */
+    struct Profiles *profiles;
+    struct Gateways *gateways;
+    struct EgressLogs *egress_logs;
     struct Idempotency *idempotency;
     struct GuestRoots *guest_roots;
     const char *node;

@@ -2,6 +2,8 @@
 
 #include "core/bases.h"
 #include "core/creation.h"
+#include "core/egress_log.h"
+#include "core/gateways.h"
 #include "core/internal.h"
 #include "core/placement.h"
 #include "core/rolling.h"
@@ -16,13 +18,29 @@ OperationRow *sandbox_create(Core *core, const Ctx *ctx, const Caller *caller, c
     return run ? run_answer(run, ctx) : NULL;
 }
 
+/* The gateway is told first, so that what it has not taken is never on record. */
+static bool record_update(Operation *operation, const Ctx *ctx, const SandboxRow *before, GError **error)
+{
+    Core *core = operation->core;
+    g_autoptr(Machine) machine = operation->policy_changed ? sandbox_machine(operation->sandbox) : NULL;
+    if ((!machine || gateways_configure(core, ctx, machine, operation->draft, error)) &&
+        operation_succeed(operation, error))
+        return true;
+    if (machine)
+        gateways_configure(core, ctx, machine, before, NULL);
+    return false;
+}
+
 static bool update_work(Operation *operation, const Ctx *ctx, void *amendment, GError **error)
 {
     SandboxRow *draft = operation->draft;
     g_autoptr(SandboxRow) before = sandbox_row_copy(draft);
-    amendment_apply(amendment, draft);
+    if (!amendment_check_tag(amendment, draft, error) ||
+        !amendment_apply(operation->core, ctx, amendment, draft, error))
+        return false;
+    operation->policy_changed = operation->durable = draft->sealed_policy != before->sealed_policy;
     operation->metadata_changed = draft->metadata != before->metadata;
-    if (!ctx_check(ctx, error) || !operation_succeed(operation, error))
+    if (!ctx_check(ctx, error) || !record_update(operation, ctx, before, error))
         return false;
     if (draft->snapshot_interval_ms != before->snapshot_interval_ms)
         rolling_restart(operation->core, operation->sandbox, draft->snapshot_interval_ms);
@@ -33,7 +51,7 @@ OperationRow *sandbox_update(Core *core, const Ctx *ctx, const Caller *caller, c
                              const SandboxChange *change, GError **error)
 {
     g_autoptr(Sandbox) sandbox = sandboxes_find(core->sandboxes, &caller->org, id, error);
-    Amendment *amendment = sandbox ? amendment_new(change, error) : NULL;
+    Amendment *amendment = sandbox ? amendment_new(core, ctx, sandbox, change, error) : NULL;
     OperationPlan plan = { OPERATION_UPDATE, update_work, amendment, (GDestroyNotify)amendment_free };
     return amendment ? operation_run(core, ctx, sandbox, plan, error) : NULL;
 }
@@ -47,6 +65,7 @@ static bool delete_work(Operation *operation, const Ctx *ctx, void *data, GError
     if (!operation_succeed(operation, error))
         return false;
     sandboxes_remove(operation->core->sandboxes, operation->sandbox);
+    egress_log_close(operation->core, &operation->draft->id);
     log_info("%s deleted", id_format(ID_SANDBOX, &operation->draft->id).text);
     return true;
 }

@@ -5,6 +5,7 @@
  * returns the operation as it then stands: ended, well or badly, or still running. */
 #pragma once
 
+#include "base/crypto.h"
 #include "catalog/operations.h"
 #include "core/core.h"
 #include "gateway/policy.h"
@@ -44,6 +45,8 @@ typedef struct {
     const int64_t *snapshot_interval_ms;
     const OnFailure *on_failure;
     Policy *policy;
+    /* An update fails with CONFLICT unless this is still the tag that sandbox_policy() gives. */
+    const Digest *policy_tag;
 } SandboxChange;
 
 /* Refused with INVALID, NOT_FOUND for an unknown template or snapshot, PRECONDITION for saved memory that

@@ -67,11 +67,16 @@ int64_t machine_epoch(const Machine *machine)
     return machine->epoch;
 }
 
-void machine_stop(Machine *machine, const char *reason)
+static void mark_ended(Machine *machine, const char *reason)
 {
     g_autoptr(GError) cause = NULL;
     fail(&cause, BERTH_ERROR_NOT_RUNNING, "%s", reason);
     latch_fire(machine->ended, cause);
+}
+
+void machine_stop(Machine *machine, const char *reason)
+{
+    mark_ended(machine, reason);
     keeper_destroy(machine->keeper);
     cgroup_remove(machine->core->cgroups, machine->keeper->name);
     machine_hang_up(machine);
@@ -101,7 +106,11 @@ static void handle_end(void *data)
     g_autofree char *clipped = g_strndup(ending.reason, 500);
     g_autofree char *reason = text_printable(clipped);
     machine->ended_for_good = ending.final;
-    machine_stop(machine, reason);
+    /* A claimed one's keeper may still hold decisions, so whoever claimed it stops it. */
+    if (machine->epoch)
+        mark_ended(machine, reason);
+    else
+        machine_stop(machine, reason);
     machine->core->machine_ended(machine->core, machine);
 }
 
@@ -146,6 +155,7 @@ Machine *machine_launch(Core *core, KeeperPlan *plan, MemoryImage *image, const 
 {
     g_autoptr(MemoryImage) held = image;
     auto_fd int scratch_fd = plan->fds[KEEPER_FD_SCRATCH] = fs_open_unlinked(core->run_dir, error);
+    plan->fds[KEEPER_FD_TRUST] = core->trust_fd;
     plan->ids = &core->config->jail;
     Uuid id = uuid_random();
     KeeperHandle *keeper =
@@ -210,6 +220,11 @@ static Channel *request_at(Machine *machine, const Ctx *ctx, uint8_t type, int64
 Channel *machine_request(Machine *machine, const Ctx *ctx, uint8_t type, GError **error)
 {
     return request_at(machine, ctx, type, machine->epoch, error);
+}
+
+Channel *machine_request_past_end(Machine *machine, const Ctx *ctx, uint8_t type, GError **error)
+{
+    return keeper_request(machine->keeper, ctx, type, machine->epoch, error);
 }
 
 /* A request whose reply is OK. Gives the connection, for the descriptor that may have come with it. */

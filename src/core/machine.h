@@ -11,7 +11,8 @@ typedef struct Machine Machine;
  * closes, those that were claimed run on and the rest are ended. */
 GPtrArray *machines_adopt(Core *core, GError **error);
 
-/* Adds the scratch file to the plan. Takes `image`, which may be NULL, and holds it while the machine lasts.
+/* Adds the scratch file and the roots to the plan. Takes `image`, which may be NULL, and holds it while the
+ * machine lasts.
  */
 Machine *machine_launch(Core *core, KeeperPlan *plan, MemoryImage *image, const Ctx *ctx, GError **error);
 Machine *machine_ref(Machine *machine);
@@ -43,6 +44,8 @@ bool machine_set_running(Machine *machine, const Ctx *ctx, bool running, GError 
 Channel *machine_open_feed(Machine *machine, const Ctx *ctx, GError **error);
 /* Sends a keeper request; the caller reads the replies. */
 Channel *machine_request(Machine *machine, const Ctx *ctx, uint8_t type, GError **error);
+/* The same, also after a claimed machine has ended by itself: its keeper stays until machine_stop(). */
+Channel *machine_request_past_end(Machine *machine, const Ctx *ctx, uint8_t type, GError **error);
 
 /* A connection to its agent: one that was handed back, or else a new one. */
 Channel *machine_dial(Machine *machine, const Ctx *ctx, GError **error);

@@ -25,7 +25,7 @@ static void drop_extras(Operation *operation)
     g_clear_pointer(&operation->writer, store_writer_free);
     g_clear_pointer(&operation->snapshot, snapshot_row_free);
     operation->source = (Uuid){ 0 };
-    operation->metadata_changed = operation->durable = false;
+    operation->metadata_changed = operation->policy_changed = operation->durable = false;
 }
 
 void operation_revert(Operation *operation)
@@ -76,6 +76,7 @@ static bool write_changes(Txn *txn, const Operation *operation, GError **error)
            (!operation->writer || store_writer_commit(operation->writer, txn, error)) &&
            (!operation->snapshot || snapshot_row_insert(txn, operation->snapshot, error)) &&
            sandbox_row_update(txn, operation->draft, error) &&
+           (!operation->policy_changed || sandbox_row_update_policy(txn, operation->draft, error)) &&
            (!operation->metadata_changed || sandbox_row_update_metadata(txn, operation->draft, error));
 }
 

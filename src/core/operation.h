@@ -12,7 +12,7 @@ typedef struct {
     Core *core;
     Sandbox *sandbox;
     SandboxRow *draft;
-    bool metadata_changed;
+    bool metadata_changed, policy_changed;
     bool durable;          /* must survive a power cut; a writer implies it */
     StoreWriter *writer;   /* flushed; or NULL */
     SnapshotRow *snapshot; /* a new one; or NULL */

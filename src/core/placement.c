@@ -2,6 +2,7 @@
 
 #include "core/admission.h"
 #include "core/bases.h"
+#include "core/gateways.h"
 #include "core/internal.h"
 #include "core/pool.h"
 #include "core/prime.h"
@@ -39,8 +40,11 @@ static bool hand_over(const Operation *operation, const Ctx *ctx, Machine *machi
                           { g_bytes_get_data(env, NULL), (uint32_t)g_bytes_get_size(env) } };
     bool was_in_use = manifest_has_memory(manifest) && !uuid_is_nil(&manifest->sandbox);
     bool is_itself = was_in_use && uuid_equal(&manifest->sandbox, &draft->id);
-    return machine_claim(machine, ctx, draft->epoch, error) &&
-           prime_start(machine, ctx, is_itself ? NULL : &identity, was_in_use, error);
+    if (gateways_claim(operation->core, ctx, operation->sandbox, machine, draft, error) &&
+        prime_start(machine, ctx, is_itself ? NULL : &identity, was_in_use, error))
+        return true;
+    gateways_stop_machine(operation->core, machine, "the sandbox did not start");
+    return false;
 }
 
 static Machine *from_pool(const Operation *operation, const Ctx *ctx, Base *base)
@@ -62,6 +66,7 @@ static Machine *start_in_turn(Core *core, const Ctx *ctx, const Manifest *manife
     if (!ctx_check(ctx, error) ||
         (manifest_has_memory(manifest) && !(pass = gate_enter(&core->starts, ctx, error))))
         return NULL;
+    options.held = true;
     return machine_start(core, ctx, manifest, options, error);
 }
 
@@ -107,6 +112,7 @@ static bool install(Operation *operation, Machine *given, const Arrival *arrival
     rolling_restart(operation->core, operation->sandbox, draft->snapshot_interval_ms);
     if (!operation_succeed(operation, error)) {
         sandbox_set_machine(operation->sandbox, former);
+        gateways_stop_machine(operation->core, trial, "the sandbox did not start");
         return false;
     }
     g_autoptr(Machine) machine = g_steal_pointer(&trial);
@@ -114,7 +120,7 @@ static bool install(Operation *operation, Machine *given, const Arrival *arrival
              arrival->source, (double)(clock_monotonic_us() - arrival->began_us) / US_PER_MS,
              id_format("", &draft->machine).text);
     if (former)
-        machine_stop(former, arrival->reason);
+        gateways_stop_machine(operation->core, former, arrival->reason);
     /* Had it ended before it was ours, nobody would have known whose it was. */
     if (latch_fired(machine_ended(machine)))
         operation->core->machine_ended(operation->core, machine);
@@ -209,7 +215,7 @@ void placement_stop(Operation *operation, const char *reason)
 {
     g_autoptr(Machine) machine = sandbox_machine(operation->sandbox);
     if (machine)
-        machine_stop(machine, reason);
+        gateways_stop_machine(operation->core, machine, reason);
     sandbox_set_machine(operation->sandbox, NULL);
     placement_release(operation->core, operation->sandbox);
 }

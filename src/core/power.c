@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "core/admission.h"
 #include "core/bases.h"
+#include "core/gateways.h"
 #include "core/internal.h"
 #include "core/placement.h"
 #include "core/pressure.h"
@@ -59,6 +60,8 @@ static bool suspend(Operation *operation, const Ctx *ctx, int64_t sync_ms, const
     bool saved = (!was_running || freeze(operation, ctx, machine, sync_ms, error)) &&
                  saving_take(operation, ctx, (SaveSpec){ .memory = true, .rolling = true }, error);
     if (saved) {
+        /* Once the row is without its machine, a later server would end the keeper unasked. */
+        gateways_collect(operation->core, ctx, operation->sandbox, NULL);
         placement_vacate(operation->draft, SANDBOX_SUSPENDED);
         operation->durable = true;
     }

@@ -1,6 +1,7 @@
 #include "core/process_stream.h"
 
 #include "core/agent.h"
+#include "core/policies.h"
 
 struct ProcessStream {
     ProcessRef process;
@@ -36,7 +37,14 @@ static bool begin(ProcessStream *stream, const Ctx *ctx, uint8_t type, CodecFunc
 
 bool process_stream_spawn(ProcessStream *stream, const Ctx *ctx, const GuestSpawn *spawn, GError **error)
 {
+    const ProcessRef *process = &stream->process;
+    g_autoptr(GString) env = g_string_new(NULL);
+    if (!policy_add_variables(process->core, ctx, &process->caller.org, &process->sandbox, env, error))
+        return false;
+    g_string_append_len(env, spawn->env.data, spawn->env.size);
+
     GuestSpawn message = *spawn;
+    message.env = (StringList){ env->str, (uint32_t)env->len };
     message.id = process_guest_id(&stream->process);
     return begin(stream, ctx, GUEST_SPAWN, guest_spawn_codec, &message, error);
 }

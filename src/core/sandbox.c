@@ -267,6 +267,12 @@ void sandbox_end_use(Sandbox *sandbox)
     sandbox->active_us = clock_wall_us();
 }
 
+void sandbox_note_use(Sandbox *sandbox, int64_t wall_us)
+{
+    hold_lock(&sandbox->lock);
+    sandbox->active_us = MAX(sandbox->active_us, wall_us);
+}
+
 Idleness sandbox_idleness(Sandbox *sandbox)
 {
     hold_lock(&sandbox->lock);

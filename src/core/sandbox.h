@@ -78,6 +78,8 @@ bool sandbox_show_state_if_unused(Sandbox *sandbox, SandboxState state, int64_t 
 /* Between these two it is not idle. */
 void sandbox_begin_use(Sandbox *sandbox);
 void sandbox_end_use(Sandbox *sandbox);
+/* For use that is learnt of afterwards. */
+void sandbox_note_use(Sandbox *sandbox, int64_t wall_us);
 
 typedef struct {
     int64_t active_us; /* now, while it is in use */

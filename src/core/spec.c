@@ -5,6 +5,7 @@
 #include "core/command.h"
 #include "core/internal.h"
 #include "core/orgs.h"
+#include "core/policies.h"
 #include "core/roots.h"
 #include "core/snapshots.h"
 
@@ -193,6 +194,9 @@ SandboxRow *spec_to_row(Core *core, const Ctx *ctx, const Caller *caller, const 
     row->idle_action = spec->idle_action;
     row->snapshot_interval_ms = spec->snapshot_interval_ms;
     row->on_failure = spec->on_failure;
+    if (spec->policy && !(policy_check(core, ctx, &row->org, spec->policy, NULL, error) &&
+                          policy_seal(core, ctx, spec->policy, row, error)))
+        return NULL;
     g_autoptr(GBytes) env = g_string_free_to_bytes(g_steal_pointer(&packed));
     bool taken =
         spec->snapshot ? take_snapshot(core, ctx, spec, row, error) : take_template(core, spec, row, error);
@@ -211,6 +215,9 @@ SandboxRow *spec_child_row(Core *core, const Ctx *ctx, const SandboxRow *parent,
     row->on_failure = parent->on_failure;
     row->head = g_bytes_ref(parent->head);
     row->head_snapshot = parent->head_snapshot;
+    g_autoptr(Policy) policy = policy_open(core, ctx, parent, error);
+    if (!policy || !policy_seal(core, ctx, policy, row, error))
+        return NULL;
     g_autoptr(GBytes) env = spec_open_env(core, ctx, parent, error);
     return env && seal_env(core, ctx, env, row, error) ? g_steal_pointer(&row) : NULL;
 }
@@ -220,11 +227,23 @@ struct Amendment {
     json_t *metadata;
     int64_t idle_timeout_ms, snapshot_interval_ms;
     int idle_action, on_failure;
+    Policy *policy;
+    Digest *policy_tag;
 };
 
-Amendment *amendment_new(const SandboxChange *change, GError **error)
+static bool check_new_policy(Core *core, const Ctx *ctx, Sandbox *sandbox, const Policy *policy,
+                             GError **error)
+{
+    g_autoptr(SandboxRow) row = sandbox_row(sandbox);
+    g_autoptr(Policy) current = policy_open(core, ctx, row, NULL);
+    return policy_check(core, ctx, &row->org, policy, current, error);
+}
+
+Amendment *amendment_new(Core *core, const Ctx *ctx, Sandbox *sandbox, const SandboxChange *change,
+                         GError **error)
 {
     if (!check_metadata(change->metadata, error) ||
+        (change->policy && !check_new_policy(core, ctx, sandbox, change->policy, error)) ||
         (change->snapshot_interval_ms && !check_interval(*change->snapshot_interval_ms, error)))
         return NULL;
     Amendment *amendment = g_new(Amendment, 1);
@@ -234,6 +253,8 @@ Amendment *amendment_new(const SandboxChange *change, GError **error)
         .snapshot_interval_ms = change->snapshot_interval_ms ? *change->snapshot_interval_ms : -1,
         .idle_action = change->idle_action ? (int)*change->idle_action : -1,
         .on_failure = change->on_failure ? (int)*change->on_failure : -1,
+        .policy = change->policy ? policy_ref(change->policy) : NULL,
+        .policy_tag = g_memdup2(change->policy_tag, sizeof(Digest)),
     };
     return amendment;
 }
@@ -241,10 +262,20 @@ Amendment *amendment_new(const SandboxChange *change, GError **error)
 void amendment_free(Amendment *amendment)
 {
     json_decref(amendment->metadata);
+    g_clear_pointer(&amendment->policy, policy_unref);
+    g_free(amendment->policy_tag);
     g_free(amendment);
 }
 
-void amendment_apply(const Amendment *amendment, SandboxRow *row)
+bool amendment_check_tag(const Amendment *amendment, const SandboxRow *row, GError **error)
+{
+    Digest tag = policy_tag(row);
+    return !amendment->policy_tag || digest_equal(amendment->policy_tag, &tag) ||
+           fail_field(error, BERTH_ERROR_CONFLICT, "network_policy_revision",
+                      "the policy has changed since it was read; read it again");
+}
+
+bool amendment_apply(Core *core, const Ctx *ctx, const Amendment *amendment, SandboxRow *row, GError **error)
 {
     if (amendment->metadata) {
         json_decref(row->metadata);
@@ -258,4 +289,5 @@ void amendment_apply(const Amendment *amendment, SandboxRow *row)
         row->idle_action = (IdleAction)amendment->idle_action;
     if (amendment->on_failure >= 0)
         row->on_failure = (OnFailure)amendment->on_failure;
+    return !amendment->policy || policy_seal(core, ctx, amendment->policy, row, error);
 }

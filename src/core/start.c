@@ -117,7 +117,11 @@ static bool send_memory(void *data, Channel *channel, const Ctx *ctx, GError **e
     start->channel = channel;
     Store *store = start->core->store;
     g_autoptr(GBytes) state = blob_get_bytes(store, ctx, &start->manifest->state, error);
-    return state && keeper_send_state(channel, ctx, state, error) &&
+    g_autoptr(GBytes) names = state ? blob_get_bytes(store, ctx, &start->manifest->names, error) : NULL;
+    return names &&
+           channel_send_bytes(channel, ctx, KEEPER_NAMES, g_bytes_get_data(names, NULL),
+                              g_bytes_get_size(names), error) &&
+           keeper_send_state(channel, ctx, state, error) &&
            (start->merged || tree_read(store, ctx, &start->manifest->memory, send_pages, start, error));
 }
 
@@ -168,6 +172,7 @@ Machine *machine_start(Core *core, const Ctx *ctx, const Manifest *manifest, Sta
         .plan.launch = {
             .shape = { host->name, host->program, host->accelerated, manifest->resources.vcpus, manifest->resources.memory_mib },
             .generation = manifest->generation + 1,
+            .held = options.held,
         },
     };
     for (int i = 0; i < KEEPER_FD_COUNT; i++)

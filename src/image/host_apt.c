@@ -103,7 +103,7 @@ char *host_apt_sources(const Ctx *ctx, const char *suite, const char *scratch_di
     if (!host_is_debian())
         return g_strdup("");
     g_autofree char *targets = list_targets(ctx, NULL, error);
-    if (targets && !*targets) {
+    if (targets && !*targets && scratch_dir) {
         g_free(targets);
         targets = fetch_targets(ctx, scratch_dir, error);
     }

@@ -7,7 +7,7 @@
 char *host_apt_default_suite(void);
 
 /* A sources.list of the host's Debian mirrors for `suite`. Empty if it has none. If the host has never
- * fetched its package lists, they are fetched into `scratch_dir`. */
+ * fetched its package lists, they are fetched into `scratch_dir`, unless that is NULL. */
 char *host_apt_sources(const Ctx *ctx, const char *suite, const char *scratch_dir, GError **error);
 
 /* An apt.conf with the host's proxies, TLS settings, credentials and date checks. */

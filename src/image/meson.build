@@ -12,6 +12,7 @@ endforeach
 
 image_dep = declare_dependency(
   link_with: static_library('image',
-    'build.c', 'build_log.c', 'host_apt.c', 'initramfs.c', 'system.c', image_embedded,
+    'build.c', 'build_log.c', 'host_apt.c',
+    'host_mirrors.c', 'initramfs.c', 'system.c', image_embedded,
     dependencies: base_dep),
   dependencies: base_dep)

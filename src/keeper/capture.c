@@ -4,6 +4,7 @@
 
 #include "base/cleanup.h"
 #include "base/io.h"
+#include "keeper/egress.h"
 
 #include <malloc.h>
 #include <string.h>
@@ -156,8 +157,8 @@ static bool send_all(Guest *guest, Channel *channel, const Ctx *ctx, bool with_m
     g_auto(Capture) capture = { guest, channel, ctx,
                                 .extents = g_array_new(FALSE, FALSE, sizeof(KeeperExtent)) };
     return freeze(&capture, with_memory, error) && send_pages(&capture, error) &&
-           send_disk(&capture, error) && ctx_check(ctx, error) &&
-           channel_send(channel, ctx, KEEPER_OK, NULL, NULL, error);
+           egress_send_names(guest, channel, ctx, error) && send_disk(&capture, error) &&
+           ctx_check(ctx, error) && channel_send(channel, ctx, KEEPER_OK, NULL, NULL, error);
 }
 
 bool capture_serve(Guest *guest, Channel *channel, bool with_memory, GError **error)

@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/spawn.h"
 #include "keeper/disk.h"
+#include "keeper/egress.h"
 #include "keeper/governor.h"
 #include "keeper/seal.h"
 #include "keeper/stored_source.h"
@@ -68,6 +69,13 @@ static bool start_vmm(Guest *guest, const KeeperLaunch *launch, const Ctx *ctx, 
            keeper_seal(spec.jail, error);
 }
 
+static bool start_gateway(Guest *guest, const KeeperLaunch *launch, GError **error)
+{
+    guest->gateway = gateway_new(network_gateway_sockets(guest->network), KEEPER_FD_TRUST,
+                                 launch->rates.network_bytes, error);
+    return guest->gateway != NULL;
+}
+
 static bool write_in(Guest *guest, const Ctx *ctx, const Frame *frame, GError **error)
 {
     static const uint8_t zeros[PAGE_BYTES];
@@ -108,6 +116,8 @@ static bool restore_guest(Guest *guest, Channel *owner, const Ctx *ctx, GError *
 {
     g_autoptr(GByteArray) state = g_byte_array_new();
     Restore restore = { guest, owner };
+    if (!egress_receive_names(guest, owner, ctx, error))
+        return false;
     while (keeper_receive(owner, ctx, &restore.frame, error)) {
         if (restore.frame.type != KEEPER_STATE) {
             g_autoptr(GBytes) whole = g_byte_array_free_to_bytes(g_steal_pointer(&state));
@@ -181,10 +191,10 @@ bool guest_launch(Guest *guest, const KeeperLaunch *launch, Channel *owner, cons
         return fail_errno(error, "timerfd_create");
     guest->feed = feed_new(channel_new(KEEPER_FD_FEED), guest->broken);
 
-    bool launched = start_vmm(guest, launch, ctx, error) &&
+    bool launched = start_vmm(guest, launch, ctx, error) && start_gateway(guest, launch, error) &&
                     (launch->restore ? restore_guest(guest, owner, ctx, error)
                                      : keeper_expect(owner, ctx, KEEPER_OK, NULL, NULL, error)) &&
-                    guest_set_running(guest, ctx, true, error) &&
+                    guest_set_running(guest, ctx, !(launch->restore && launch->held), error) &&
                     (launch->restore || wait_for_agent(guest, ctx, error));
     malloc_trim(0);
     return launched || explain_failure(guest, error);
@@ -266,14 +276,23 @@ bool guest_set_running(Guest *guest, const Ctx *ctx, bool running, GError **erro
     return guest_apply(guest, ctx, false, error);
 }
 
+/* With the turn held. The network goes first, since stopping a guest can be made to wait. */
+static bool apply_lease(Guest *guest, const Ctx *ctx, GError **error)
+{
+    gateway_set_cut(guest->gateway, clock_boot_us() >= guest->lease_deadline_us);
+    return guest_apply(guest, ctx, false, error);
+}
+
 bool guest_claim(Guest *guest, const Ctx *ctx, int64_t epoch, int64_t lease_deadline_us, GError **error)
 {
     hold_lock(&guest->vmm_turn);
     int64_t before = 0;
-    if (atomic_compare_exchange_strong(&guest->epoch, &before, epoch))
+    if (atomic_compare_exchange_strong(&guest->epoch, &before, epoch)) {
+        egress_forget(guest);
         guest->wanted_running = true;
-    else if (before != epoch)
+    } else if (before != epoch) {
         return fail(error, BERTH_ERROR_CONFLICT, "the machine has already been claimed");
+    }
 
     guest->lease_deadline_us = lease_deadline_us;
     struct itimerspec timer = { 0 };
@@ -282,11 +301,11 @@ bool guest_claim(Guest *guest, const Ctx *ctx, int64_t epoch, int64_t lease_dead
             (struct timespec){ lease_deadline_us / US_PER_SECOND, lease_deadline_us % US_PER_SECOND * 1000 };
     if (timerfd_settime(guest->lease_timer_fd, TFD_TIMER_ABSTIME, &timer, NULL) < 0)
         return fail_errno(error, "cannot time the lease");
-    return guest_apply(guest, ctx, false, error);
+    return apply_lease(guest, ctx, error);
 }
 
 void guest_check_lease(Guest *guest)
 {
     hold_lock(&guest->vmm_turn);
-    guest_apply(guest, ctx_background(), false, NULL);
+    apply_lease(guest, ctx_background(), NULL);
 }

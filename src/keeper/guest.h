@@ -3,6 +3,7 @@
  * It lasts as long as the process: the kernel frees everything when the keeper ends. */
 #pragma once
 
+#include "gateway/gateway.h"
 #include "keeper/block_map.h"
 #include "keeper/feed.h"
 #include "keeper/ledger.h"
@@ -14,6 +15,7 @@
 
 typedef struct {
     Network *network;
+    Gateway *gateway;
     Feed *feed;
     BlockMap *root_disk;
     uint64_t memory_bytes;
@@ -52,5 +54,5 @@ bool guest_set_running(Guest *guest, const Ctx *ctx, bool running, GError **erro
 /* With the turn held. Makes the VMM run exactly when the server wants that, the lease allows it, and the
  * caller does not need it `frozen`. */
 bool guest_apply(Guest *guest, const Ctx *ctx, bool frozen, GError **error);
-/* Pauses the guest if its lease has run out. If that fails the guest is broken. */
+/* Cuts the network and pauses the guest if its lease has run out. If that fails the guest is broken. */
 void guest_check_lease(Guest *guest);

@@ -15,7 +15,7 @@ typedef struct {
     Channel *watch; /* gives ENDED, or closes if the keeper dies */
 } KeeperHandle;
 
-/* Sends the STATE and MEMORY frames of a launch. */
+/* Sends the NAMES, STATE and MEMORY frames of a launch. */
 typedef bool KeeperRestoreFunc(void *data, Channel *channel, const Ctx *ctx, GError **error);
 
 typedef struct {

@@ -21,6 +21,7 @@ keeper_sources = files(
   'capture.c',
   'cgroup.c',
   'cgroup_homes.c',
+  'egress.c',
   'feed.c',
   'governor.c',
   'guest.c',

@@ -16,6 +16,7 @@ void keeper_launch_codec(Codec *codec, void *message)
     codec_u64(codec, &launch->rates.disk_bytes);
     codec_u64(codec, &launch->rates.disk_requests);
     codec_u64(codec, &launch->rates.network_bytes);
+    codec_bool(codec, &launch->held);
     codec_u64(codec, &launch->limits.cpu_us_per_second);
     codec_u64(codec, &launch->limits.memory_bytes);
     codec_u32(codec, &launch->limits.threads);
@@ -75,6 +76,13 @@ void keeper_captured_codec(Codec *codec, void *message)
     codec_i64(codec, &captured->frozen_us);
     codec_u32(codec, &captured->generation);
     codec_require(codec, captured->frozen_us >= 0);
+}
+
+void keeper_traffic_codec(Codec *codec, void *message)
+{
+    KeeperTraffic *traffic = message;
+    codec_i64(codec, &traffic->quiet_ms);
+    codec_require(codec, traffic->quiet_ms >= 0);
 }
 
 void keeper_need_codec(Codec *codec, void *message)

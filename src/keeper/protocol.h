@@ -2,7 +2,7 @@
  *
  * The server starts a keeper with the descriptors below, and on the first of them sends
  *
- *   LAUNCH STATE* MEMORY* OK -> OK
+ *   LAUNCH [NAMES STATE* MEMORY*] OK -> OK
  *
  * From then on that connection is a WATCH. If it closes before a CLAIM the keeper ends, so machines that
  * belong to nobody never outlive their server. Every other request has a connection of its own:
@@ -13,7 +13,11 @@
  *   DIAL    -> OK, with a socket that is connecting to the agent
  *   USAGE   -> OK, with the VMM's /proc/PID/statm
  *   FEED    -> OK, and the connection replaces the feed
- *   CAPTURE, CAPTURE_DISK -> CAPTURED STATE* MEMORY* DISK* OK; then, once that is saved, SETTLE -> OK
+ *   CAPTURE, CAPTURE_DISK -> CAPTURED STATE* MEMORY* NAMES DISK* OK; then, once that is saved, SETTLE -> OK
+ *   CONFIGURE CONFIG -> OK, once the gateway goes by it
+ *   AWAIT   -> OK, once the gateway has decisions that are not settled
+ *   COLLECT -> DECISION* TRAFFIC; then, once they are saved, SETTLE -> OK
+ *   CUT     is a COLLECT that first ends all traffic
  *
  * A capture holds what has changed since the last one that was settled. It is right both over that one and
  * over any unsettled one since, so nothing depends on whether a server that was killed had saved it.
@@ -38,6 +42,7 @@ enum {
     KEEPER_FD_LISTENER,
     KEEPER_FD_FEED,
     KEEPER_FD_SCRATCH,   /* an unlinked file for the blocks that the guest writes */
+    KEEPER_FD_TRUST,     /* from trust_pack() */
     KEEPER_FD_ROOT_FILE, /* these two where KeeperDisk says so; read-only */
     KEEPER_FD_SYSTEM_FILE,
     KEEPER_FD_KERNEL, /* these two to boot */
@@ -58,9 +63,13 @@ typedef enum {
     KEEPER_DISK = 7,     /* KeeperExtent */
     KEEPER_CAPTURED = 8, /* KeeperCaptured; a guest that was running runs again */
     KEEPER_SETTLE = 9,
-    KEEPER_NEED = 10,   /* KeeperNeed */
-    KEEPER_PACK = 11,   /* with a descriptor */
-    KEEPER_REGION = 12, /* KeeperRegion */
+    KEEPER_NEED = 10,     /* KeeperNeed */
+    KEEPER_PACK = 11,     /* with a descriptor */
+    KEEPER_REGION = 12,   /* KeeperRegion */
+    KEEPER_NAMES = 13,    /* the body is from gateway_save_names(), or empty */
+    KEEPER_CONFIG = 14,   /* GatewayConfig */
+    KEEPER_DECISION = 15, /* Decision */
+    KEEPER_TRAFFIC = 16,  /* KeeperTraffic */
 
     KEEPER_LAUNCH = 20, /* KeeperLaunch */
     KEEPER_WATCH = 21,  /* KeeperRequest, as are the rest */
@@ -72,6 +81,10 @@ typedef enum {
     KEEPER_CAPTURE_DISK = 27,
     KEEPER_FEED = 28,
     KEEPER_USAGE = 29,
+    KEEPER_CONFIGURE = 40,
+    KEEPER_AWAIT = 41,
+    KEEPER_COLLECT = 42,
+    KEEPER_CUT = 43,
 } KeeperFrameType;
 
 enum {
@@ -107,6 +120,7 @@ typedef struct {
      */
     uint32_t generation;
     KeeperRates rates;
+    bool held; /* a restored guest stays paused until it is claimed */
     KeeperLimits limits;
 } KeeperLaunch;
 
@@ -146,6 +160,10 @@ typedef struct {
 } KeeperCaptured;
 
 typedef struct {
+    int64_t quiet_ms; /* as gateway_quiet_ms() gives it */
+} KeeperTraffic;
+
+typedef struct {
     uint8_t disk;
     uint64_t region;
 } KeeperNeed;
@@ -159,7 +177,8 @@ typedef struct {
 } KeeperRegion;
 
 CodecFunc keeper_launch_codec, keeper_request_codec, keeper_status_codec, keeper_ending_codec,
-    keeper_error_codec, keeper_extent_codec, keeper_captured_codec, keeper_need_codec, keeper_region_codec;
+    keeper_error_codec, keeper_extent_codec, keeper_captured_codec, keeper_need_codec, keeper_region_codec,
+    keeper_traffic_codec;
 
 /* These two send as many frames as it takes. */
 bool keeper_send_extent(Channel *channel, const Ctx *ctx, uint8_t type, KeeperExtent extent, GError **error);

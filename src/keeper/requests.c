@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "keeper/capture.h"
+#include "keeper/egress.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -90,6 +91,15 @@ static bool answer(Guest *guest, Channel *channel, const Ctx *ctx, GError **erro
     case KEEPER_CAPTURE:
     case KEEPER_CAPTURE_DISK:
         return capture_serve(guest, channel, frame.type == KEEPER_CAPTURE, error);
+    case KEEPER_CONFIGURE:
+        return egress_configure(guest, channel, ctx, error) && send_ok(channel, ctx, error);
+    case KEEPER_AWAIT:
+        return egress_await(guest, channel, error) && send_ok(channel, unbounded, error);
+    case KEEPER_CUT:
+        gateway_set_cut(guest->gateway, true);
+        G_GNUC_FALLTHROUGH;
+    case KEEPER_COLLECT:
+        return egress_collect(guest, channel, ctx, error) && send_ok(channel, ctx, error);
     default:
         return fail(error, BERTH_ERROR_UNSUPPORTED, "this keeper has no request of type %u", frame.type);
     }

@@ -28,7 +28,7 @@ bool manifest_has_memory(const Manifest *manifest)
 
 void manifest_drop_memory(Manifest *manifest)
 {
-    manifest->state = (Blob){ 0 };
+    manifest->state = manifest->names = (Blob){ 0 };
     manifest->shared_memory = manifest->memory = (Tree){ 0 };
     g_free(manifest->fingerprint);
     manifest->fingerprint = g_strdup("");
@@ -66,6 +66,7 @@ static void manifest_codec(Codec *codec, void *message)
     tree_codec(codec, &manifest->shared_memory);
     tree_codec(codec, &manifest->memory);
     codec_u32(codec, &manifest->generation);
+    blob_codec(codec, &manifest->names);
 
     codec_raw(codec, &manifest->sandbox, sizeof manifest->sandbox);
     blob_codec(codec, &manifest->env);
@@ -77,6 +78,7 @@ GArray *manifest_trees(const Manifest *manifest)
         manifest->kernel.tree,        manifest->initramfs.tree, manifest->system_disk.tree,
         manifest->template_disk.tree, manifest->disk,           manifest->state.tree,
         manifest->shared_memory,      manifest->memory,         manifest->env.tree,
+        manifest->names.tree,
     };
     return g_array_append_vals(g_array_new(false, false, sizeof(Tree)), trees, G_N_ELEMENTS(trees));
 }

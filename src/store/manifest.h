@@ -26,6 +26,7 @@ typedef struct {
     Tree shared_memory;  /* over zeros */
     Tree memory;         /* over shared_memory */
     uint32_t generation; /* the keeper's own state: see KeeperLaunch */
+    Blob names;          /* and the addresses that its DNS has handed out */
 
     Uuid sandbox; /* whose identity the guest has; nil in a base */
     Blob env;     /* that sandbox's variables, packed as a StringList is */

@@ -10,6 +10,8 @@ native_api_dep = declare_dependency(
     'errors.c',
     'events.c',
   'exec_reply.c',
+  'network.c',
+  'secrets.c',
     'fields.c',
     'files.c',
     'network_policy.c',

@@ -22,7 +22,8 @@ typedef struct {
 
     /* From {sandbox_id}, {operation_id}, {snapshot_id}, and {process_id} or {session_id} in the pattern. */
     Uuid sandbox, operation, snapshot, process;
-    uint16_t port; /* from {port} */
+    uint16_t port;      /* from {port} */
+    const char *secret; /* from {secret_name}, or NULL */
 
     /* Of a POST, PUT or PATCH: an object, empty if nothing was sent. Read it with fields.h. */
     json_t *body;

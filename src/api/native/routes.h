@@ -22,6 +22,9 @@ typedef enum {
     ROUTE_FAILS_CLEANLY = 1 << 3,
     /* Needs no credential. */
     ROUTE_PUBLIC = 1 << 4,
+    /* The body holds a secret, so no error quotes it, and Idempotency-Key, which keeps a hash of it, does not
+     * apply. */
+    ROUTE_SECRET_BODY = 1 << 5,
 } RouteFlags;
 
 typedef struct {
@@ -41,4 +44,6 @@ extern const Route command_routes[];
 extern const Route attach_routes[];
 extern const Route process_routes[];
 extern const Route file_routes[];
+extern const Route network_routes[];
+extern const Route secret_routes[];
 extern const Route port_routes[];

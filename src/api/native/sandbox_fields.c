@@ -1,6 +1,7 @@
 #include "api/native/sandbox_fields.h"
 
 #include "api/native/network_policy.h"
+#include "base/text.h"
 
 static const char *const runtimes[] = { "qemu", "fc",     "firecracker", "ch", "cloud-hypervisor",
                                         "gv",   "gvisor", NULL };
@@ -98,6 +99,17 @@ void spec_fields_clear(SpecFields *fields)
     g_clear_pointer(&fields->spec.policy, policy_unref);
 }
 
+static bool read_revision(const json_t *body, ChangeFields *fields, GError **error)
+{
+    static const char name[] = POLICY_FIELD "_revision";
+    const char *text = NULL;
+    if (!field_string(body, name, &text, error))
+        return false;
+    fields->change.policy_tag = text ? &fields->policy_tag : NULL;
+    return !text || hex_decode(text, &fields->policy_tag, sizeof fields->policy_tag) ||
+           fail_field(error, BERTH_ERROR_INVALID, name, "%s must be the one that came with the policy", name);
+}
+
 bool change_fields_read(const json_t *body, ChangeFields *fields, GError **error)
 {
     *fields = (ChangeFields){ .no_metadata = json_object() };
@@ -112,7 +124,7 @@ bool change_fields_read(const json_t *body, ChangeFields *fields, GError **error
         .on_failure = is_given(body, "on_failure") ? &values->on_failure : NULL,
         .policy = values->policy,
     };
-    return true;
+    return read_revision(body, fields, error);
 }
 
 void change_fields_clear(ChangeFields *fields)

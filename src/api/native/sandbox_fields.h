@@ -19,6 +19,7 @@ typedef struct {
     SandboxChange change;
     SandboxSpec values;
     json_t *no_metadata;
+    Digest policy_tag;
 } ChangeFields;
 
 bool change_fields_read(const json_t *body, ChangeFields *fields, GError **error);

@@ -2,6 +2,7 @@
 
 #include "api/native/errors.h"
 #include "api/native/values.h"
+#include "core/policies.h"
 
 #define FAILURE_CODE "runtime_failure"
 
@@ -153,7 +154,21 @@ json_t *operation_json(const OperationRow *row)
     return json;
 }
 
+json_t *warnings_json(const Policy *policy)
+{
+    g_auto(GStrv) warnings = policy_warnings(policy);
+    json_t *json = json_array();
+    for (char **warning = warnings; *warning; warning++)
+        json_array_append_new(json, json_string(*warning));
+    return json;
+}
+
 bool reply_accepted(Request *request, OperationRow *returned)
+{
+    return reply_accepted_policy(request, returned, NULL);
+}
+
+bool reply_accepted_policy(Request *request, OperationRow *returned, const Policy *policy)
 {
     g_autoptr(OperationRow) row = returned;
     if (!row)
@@ -163,5 +178,7 @@ bool reply_accepted(Request *request, OperationRow *returned)
     put(json, "sandbox_id", id_json(ID_SANDBOX, &row->sandbox));
     if (operation_has_ended(row))
         put(json, "operation", operation_json(row));
+    if (policy)
+        put(json, "warnings", warnings_json(policy));
     return request_reply(request, 202, json);
 }

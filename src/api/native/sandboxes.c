@@ -12,16 +12,19 @@ static bool create_sandbox(Request *request, GError **error)
 {
     g_auto(SpecFields) fields = { 0 };
     return spec_fields_read(request->body, &fields, error) &&
-           reply_accepted(request,
-                          sandbox_create(request->core, request->ctx, &request->caller, &fields.spec, error));
+           reply_accepted_policy(
+               request, sandbox_create(request->core, request->ctx, &request->caller, &fields.spec, error),
+               fields.spec.policy);
 }
 
 static bool update_sandbox(Request *request, GError **error)
 {
     g_auto(ChangeFields) fields = { 0 };
     return change_fields_read(request->body, &fields, error) &&
-           reply_accepted(request, sandbox_update(request->core, request->ctx, &request->caller,
-                                                  &request->sandbox, &fields.change, error));
+           reply_accepted_policy(request,
+                                 sandbox_update(request->core, request->ctx, &request->caller,
+                                                &request->sandbox, &fields.change, error),
+                                 fields.change.policy);
 }
 
 static bool delete_sandbox(Request *request, GError **error)

@@ -88,7 +88,12 @@ static json_t *read_body(Request *request, const Route *route, GError **error)
                    "the body must be JSON, sent with \"Content-Type: " JSON_CONTENT_TYPE "\"");
         return NULL;
     }
-    return body_parse(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), error);
+    bool secret = route->flags & ROUTE_SECRET_BODY;
+    json_t *body = body_parse(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), secret ? NULL : error);
+    if (!body && secret)
+        fail_field(error, BERTH_ERROR_INVALID, "body",
+                   "the body must be a valid JSON object that has each field once");
+    return body;
 }
 
 /* A retry may spell the prefix differently, and order or space its JSON differently. */
@@ -134,7 +139,8 @@ static bool handle_once(Request *request, const Route *route, const char *target
 static const char *find_idempotency_key(const Request *request, const Route *route)
 {
     if (g_str_equal(route->method, "GET") ||
-        (route->flags & (ROUTE_READ_ONLY | ROUTE_RAW_BODY | ROUTE_ATTACH_TOKEN | ROUTE_PUBLIC)))
+        (route->flags &
+         (ROUTE_READ_ONLY | ROUTE_RAW_BODY | ROUTE_SECRET_BODY | ROUTE_ATTACH_TOKEN | ROUTE_PUBLIC)))
         return NULL;
     return http_exchange_header(request->http, IDEMPOTENCY_HEADER);
 }
@@ -150,6 +156,7 @@ bool route_serve(Request *request, const HttpMatch *match, const char *target, G
     if (takes_json(route) && !(body = read_body(request, route, error)))
         return false;
     request->body = body;
+    request->secret = http_match_param(match, "secret_name");
 
     const char *key = find_idempotency_key(request, route);
     return key ? handle_once(request, route, target, key, error) : route->handle(request, error);

@@ -43,8 +43,10 @@ static bool fork_sandbox(Request *request, GError **error)
     g_auto(ChangeFields) fields = { 0 };
     return field_u32(request->body, "count", 1, FORK_COUNT_MAX, &count, error) &&
            change_fields_read(request->body, &fields, error) &&
-           reply_accepted(request, sandbox_fork(request->core, request->ctx, &request->caller,
-                                                &request->sandbox, count, &fields.change, error));
+           reply_accepted_policy(request,
+                                 sandbox_fork(request->core, request->ctx, &request->caller,
+                                              &request->sandbox, count, &fields.change, error),
+                                 fields.change.policy);
 }
 
 static bool roll_back_sandbox(Request *request, GError **error)

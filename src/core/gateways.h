@@ -1,0 +1,29 @@
+/* The server's side of each running sandbox's gateway: what it is told, and what it reports. For the files of
+ * src/core. */
+#pragma once
+
+#include "core/sandbox.h"
+
+typedef struct Gateways Gateways;
+
+Gateways *gateways_new(void);
+void gateways_free(Gateways *gateways);
+
+/* machine_claim(), once the machine's gateway has the row's policy. */
+bool gateways_claim(Core *core, const Ctx *ctx, Sandbox *sandbox, Machine *machine, const SandboxRow *row,
+                    GError **error);
+/* For a machine that an earlier server claimed. Does not block, and leaves configuring it to the caller. */
+void gateways_adopt(Core *core, Sandbox *sandbox, Machine *machine, const SandboxRow *row);
+/* Gives it the row's policy, with today's secrets, profiles and settings, and returns when the connections
+ * that those forbid have been reset. If that fails it is tried again later. */
+bool gateways_configure(Core *core, const Ctx *ctx, Machine *machine, const SandboxRow *row, GError **error);
+/* Once a secret's change is in the catalog: configures each gateway whose policy names it. Fails with
+ * UNAVAILABLE. */
+bool gateways_reread_secret(Core *core, const Uuid *org, const char *name, GError **error);
+/* Tries failed configurations again and renews issuers, in the background. Call it now and then. */
+void gateways_maintain(Core *core);
+
+/* Moves the decisions that wait in the sandbox's gateway to its log, and counts its traffic as use. */
+bool gateways_collect(Core *core, const Ctx *ctx, Sandbox *sandbox, GError **error);
+/* Takes the machine's last decisions, and then does as machine_stop() does. */
+void gateways_stop_machine(Core *core, Machine *machine, const char *reason);
