@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 #include "cli/flags.h"
+#include "cli/policy_flags.h"
 #include "cli/remote_sandbox.h"
 #include "cli/remote_snapshot.h"
 
@@ -34,6 +35,8 @@ static int create_main(CliCall *call, GError **error)
     g_auto(EnvFlags) env = { 0 };
     g_autofree GOptionEntry *sandbox_options = sandbox_flags_options(&sandbox);
     g_autofree GOptionEntry *env_options = env_flags_options(&env);
+    g_auto(PolicyFlags) policy = { 0 };
+    g_autofree GOptionEntry *policy_options = policy_flags_options(&policy);
     g_autofree char *data_dir = NULL;
     gboolean json = FALSE;
     const GOptionEntry options[] = {
@@ -41,8 +44,9 @@ static int create_main(CliCall *call, GError **error)
         REMOTE_OPTION_DATA_DIR(&data_dir),
         G_OPTION_ENTRY_NULL,
     };
-    if (!cli_parse_tables(call, (const GOptionEntry *[]){ sandbox_options, env_options, options, NULL },
-                          error))
+    if (!cli_parse_tables(
+            call, (const GOptionEntry *[]){ sandbox_options, env_options, policy_options, options, NULL },
+            error))
         return CLI_FAILED;
     if (call->operand_count && sandbox.template_ref)
         return cli_fail(error, BERTH_ERROR_INVALID,
@@ -52,7 +56,8 @@ static int create_main(CliCall *call, GError **error)
 
     g_autoptr(json_t) request = sandbox_flags_request(&sandbox, error);
     /* Even an empty `env` would replace a snapshot's. */
-    if (!request || ((env.settings || env.files) && !env_flags_apply(&env, request, error)))
+    if (!request || !policy_flags_apply(&policy, request, error) ||
+        ((env.settings || env.files) && !env_flags_apply(&env, request, error)))
         return CLI_FAILED;
     g_autoptr(Interrupts) interrupts = interrupts_watch(error);
     if (!interrupts)

@@ -1,5 +1,6 @@
 #include "base/uuid.h"
 #include "cli/cli.h"
+#include "cli/policy_flags.h"
 #include "cli/remote_lookup.h"
 #include "cli/remote_sandbox.h"
 #include "core/snapshots.h"
@@ -27,6 +28,8 @@ static int print_children(const json_t *children, GError **error)
 
 static int fork_main(CliCall *call, GError **error)
 {
+    g_auto(PolicyFlags) policy = { 0 };
+    g_autofree GOptionEntry *policy_options = policy_flags_options(&policy);
     g_autofree char *data_dir = NULL;
     g_autofree char *count_text = NULL;
     const GOptionEntry options[] = {
@@ -34,7 +37,7 @@ static int fork_main(CliCall *call, GError **error)
         REMOTE_OPTION_DATA_DIR(&data_dir),
         G_OPTION_ENTRY_NULL,
     };
-    if (!cli_parse(call, options, error))
+    if (!cli_parse_tables(call, (const GOptionEntry *[]){ policy_options, options, NULL }, error))
         return CLI_FAILED;
     guint64 count = 1;
     if (count_text && !g_ascii_string_to_unsigned(count_text, 10, 1, FORK_COUNT_MAX, &count, NULL))
@@ -43,6 +46,8 @@ static int fork_main(CliCall *call, GError **error)
 
     const Ctx *ctx = ctx_background();
     g_autoptr(json_t) request = json_pack("{si}", "count", (int)count);
+    if (!policy_flags_apply(&policy, request, error))
+        return CLI_FAILED;
     g_autoptr(Remote) remote = remote_open(data_dir, REMOTE_STANDING, ctx, error);
     g_autofree char *id = remote ? remote_sandbox_resolve(remote, ctx, call->operands[0], error) : NULL;
     g_autoptr(json_t) result = id ? remote_sandbox_act(remote, ctx, id, "fork", request, error) : NULL;
@@ -55,7 +60,8 @@ const CliCommand cli_fork = {
     .min_operands = 1,
     .max_operands = 1,
     .summary = "Start copies of a sandbox, and print their ids",
-    .details = "Each copy has its files and its running processes. The sandbox stays as it is.\n",
+    .details = "Each copy has its files and its running processes. The sandbox stays as it is.\n"
+               "They have its network policy too, unless the options here give them another.\n",
     .examples = "berth fork dev\n"
                 "for id in $(berth fork -n 4 dev); do berth exec \"$id\" hostname; done\n",
     .main = fork_main,

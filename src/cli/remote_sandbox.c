@@ -3,6 +3,7 @@
 #include "base/uuid.h"
 #include "cli/cli.h"
 #include "cli/meter.h"
+#include "cli/policy_flags.h"
 #include "cli/remote_lookup.h"
 
 #include <string.h>
@@ -51,6 +52,7 @@ static json_t *await_operation(Remote *remote, const Ctx *ctx, const json_t *acc
     g_autofree char *id = lookup_take_id(accepted, "operation_id", ID_OPERATION, error);
     if (!id)
         return NULL;
+    policy_say_warnings(accepted);
     g_autofree char *target = g_strconcat("/v1/operations/", id, NULL);
     g_autoptr(json_t) operation = json_incref(json_object_get(accepted, "operation"));
     while (!has_ended(operation)) {
@@ -66,7 +68,9 @@ static json_t *await_operation(Remote *remote, const Ctx *ctx, const json_t *acc
     if (strcmp(json_text(operation, "state"), "succeeded") == 0)
         return json_incref(json_object_get(operation, "result")) ?: json_null();
     const char *reason = json_text(operation, "terminal_error");
-    return fail_null(error, BERTH_ERROR_INTERNAL, "%s", *reason ? reason : "the operation was cancelled");
+    bool conflicts = g_str_equal(json_text(operation, "terminal_error_code"), "conflict");
+    return fail_null(error, conflicts ? BERTH_ERROR_CONFLICT : BERTH_ERROR_INTERNAL, "%s",
+                     *reason ? reason : "the operation was cancelled");
 }
 
 static json_t *operate(Remote *remote, const Ctx *ctx, const char *method, const char *target,
@@ -142,6 +146,14 @@ char *remote_sandbox_create(Remote *remote, const Interrupts *interrupts, const 
     meter_clear(&meter);
     remote_sandbox_discard(remote, &patient, id);
     return NULL;
+}
+
+bool remote_sandbox_update(Remote *remote, const Ctx *ctx, const char *id, const json_t *request,
+                           GError **error)
+{
+    g_autofree char *target = g_strconcat("/v1/sandboxes/", id, NULL);
+    g_autoptr(json_t) result = operate(remote, ctx, "PATCH", target, request, error);
+    return result;
 }
 
 bool remote_sandbox_delete(Remote *remote, const Ctx *ctx, const char *id, GError **error)

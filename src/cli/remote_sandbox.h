@@ -20,6 +20,8 @@ char *remote_sandbox_create(Remote *remote, const Interrupts *interrupts, const 
  * may be NULL. */
 json_t *remote_sandbox_act(Remote *remote, const Ctx *ctx, const char *id, const char *verb,
                            const json_t *request, GError **error);
+bool remote_sandbox_update(Remote *remote, const Ctx *ctx, const char *id, const json_t *request,
+                           GError **error);
 bool remote_sandbox_delete(Remote *remote, const Ctx *ctx, const char *id, GError **error);
 /* The same, where a sandbox that is already gone is no error, and any other only a warning. */
 void remote_sandbox_discard(Remote *remote, const Ctx *ctx, const char *id);

@@ -1,5 +1,7 @@
 #include "cli/cli.h"
 #include "cli/flags.h"
+#include "cli/policy_flags.h"
+#include "cli/refusals.h"
 #include "cli/relay.h"
 #include "cli/remote_sandbox.h"
 #include "cli/remote_snapshot.h"
@@ -37,6 +39,8 @@ static bool parse(CliCall *call, Run *run, GError **error)
     g_autofree GOptionEntry *env_options = env_flags_options(&env);
     g_autofree GOptionEntry *command_options = command_flags_options(&command);
     g_autofree GOptionEntry *sandbox_options = sandbox_flags_options(&sandbox);
+    g_auto(PolicyFlags) policy = { 0 };
+    g_autofree GOptionEntry *policy_options = policy_flags_options(&policy);
     gboolean docker_habit = FALSE;
     const GOptionEntry options[] = {
         { "time", 0, 0, G_OPTION_ARG_NONE, &run->timed, "Say how long the start and the command took", NULL },
@@ -44,14 +48,15 @@ static bool parse(CliCall *call, Run *run, GError **error)
         REMOTE_OPTION_DATA_DIR(&run->data_dir),
         G_OPTION_ENTRY_NULL,
     };
-    const GOptionEntry *tables[] = { mode_options,    env_options, command_options,
-                                     sandbox_options, options,     NULL };
+    const GOptionEntry *tables[] = {
+        mode_options, env_options, command_options, policy_options, sandbox_options, options, NULL
+    };
     if (!cli_parse_tables(call, tables, error))
         return false;
 
     run->command = command_flags_request(&command, &env, call->operands, error);
     run->sandbox = run->command ? sandbox_flags_request(&sandbox, error) : NULL;
-    if (!run->sandbox)
+    if (!run->sandbox || !policy_flags_apply(&policy, run->sandbox, error))
         return false;
     temporary_make_disposable(run->sandbox);
     return true;
@@ -98,6 +103,8 @@ static void finish(const Run *run)
     Ctx ctx = interrupts ? ctx_with_cancel(ctx_background(), interrupts->second) : *ctx_background();
     if (run->timed && run->ended_us)
         print_times(run, &ctx);
+    if (run->ended_us)
+        refusals_say(run->remote, &ctx, run->id);
     remote_sandbox_discard(run->remote, &ctx, run->id);
 }
 
@@ -127,6 +134,7 @@ const CliCommand cli_run = {
                "run and 127 if it does not exist. A second Ctrl-C kills the command.\n",
     .examples = "berth run python3 -c 'print(6 * 7)'\n"
                 "berth run -it bash\n"
+                "berth run --allow @packages -- pip install requests\n"
                 "berth run --memory 1g --timeout 5m -e SEED=7 python3 - < job.py\n"
                 "tar c src | berth run sh -c 'tar x && cc src/*.c && ./a.out'\n",
     .runs_command = true,

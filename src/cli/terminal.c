@@ -17,16 +17,31 @@ WindowSize window_size(void)
     return (WindowSize){ .cols = 80, .rows = 24 };
 }
 
-bool raw_mode_enter(RawMode *raw, GError **error)
+static bool enter(RawMode *raw, void (*change)(struct termios *), GError **error)
 {
     if (tcgetattr(STDIN_FILENO, &raw->saved) < 0)
         return fail_errno(error, "cannot read the terminal's settings");
     struct termios settings = raw->saved;
-    cfmakeraw(&settings);
+    change(&settings);
     if (tcsetattr(STDIN_FILENO, TCSANOW, &settings) < 0)
-        return fail_errno(error, "cannot put the terminal in raw mode");
+        return fail_errno(error, "cannot change the terminal's settings");
     raw->entered = true;
     return true;
+}
+
+bool raw_mode_enter(RawMode *raw, GError **error)
+{
+    return enter(raw, cfmakeraw, error);
+}
+
+static void hide_typing(struct termios *settings)
+{
+    settings->c_lflag = (settings->c_lflag & ~(tcflag_t)ECHO) | ECHONL;
+}
+
+bool hidden_mode_enter(RawMode *raw, GError **error)
+{
+    return enter(raw, hide_typing, error);
 }
 
 void raw_mode_leave(RawMode *raw)

@@ -21,6 +21,8 @@ typedef struct {
 
 /* On standard input, which must be a terminal. */
 bool raw_mode_enter(RawMode *raw, GError **error);
+/* The same, but it only stops showing what is typed. */
+bool hidden_mode_enter(RawMode *raw, GError **error);
 void raw_mode_leave(RawMode *raw);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RawMode, raw_mode_leave)
 

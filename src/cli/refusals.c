@@ -1,0 +1,86 @@
+#include "cli/refusals.h"
+
+#include "base/text.h"
+#include "cli/cli.h"
+#include "cli/remote_lookup.h"
+#include "gateway/policy.h"
+
+#include <string.h>
+
+#define SHOWN_MAX 10
+
+static json_int_t port_of(const json_t *entry)
+{
+    return json_integer_value(json_object_get(entry, "port"));
+}
+
+char *egress_destination(const json_t *entry)
+{
+    const char *host = json_text(entry, "host");
+    if (!*host)
+        return g_strdup("-");
+    g_autofree char *text = g_strdup_printf(
+        strchr(host, ':') ? "[%s]:%" JSON_INTEGER_FORMAT : "%s:%" JSON_INTEGER_FORMAT, host, port_of(entry));
+    return text_printable(port_of(entry) ? text : host);
+}
+
+/* What is offered for pasting into a shell has been through the rules' parser, since the guest chose it. */
+static char *option_for(const json_t *entry)
+{
+    g_autofree char *destination = egress_destination(entry);
+    Rule rule;
+    if (!json_is_true(json_object_get(entry, "allowable")) || !rule_parse(destination, &rule, NULL) ||
+        (rule.pattern.kind != PATTERN_NAME && rule.pattern.kind != PATTERN_RANGE) || *destination == '-')
+        return NULL;
+    if (rule.pattern.kind == PATTERN_NAME && (rule.ports[0] == 80 || rule.ports[0] == 443))
+        rule.port_count = 0;
+    g_autofree char *text = rule_format(&rule);
+    return g_strdup_printf(*text == '[' ? "--allow '%s'" : "--allow %s", text);
+}
+
+static bool profile_has(const json_t *profile, GHashTable *hosts)
+{
+    const json_t *rules = json_object_get(profile, "rules");
+    for (size_t i = 0; i < json_array_size(rules); i++)
+        if (g_hash_table_contains(hosts, json_text(json_array_get(rules, i), "domain")))
+            return true;
+    return false;
+}
+
+/* An installer stops at the first host that it is refused, so a profile saves several rounds. */
+static void say_profiles(Remote *remote, const Ctx *ctx, GHashTable *hosts)
+{
+    g_autoptr(json_t) profiles = lookup_list(remote, ctx, "/v1/profiles", NULL);
+    for (size_t i = 0; i < json_array_size(profiles); i++)
+        if (profile_has(json_array_get(profiles, i), hosts))
+            cli_say("or use the profile: --allow @%s", json_text(json_array_get(profiles, i), "name"));
+}
+
+void refusals_say(Remote *remote, const Ctx *ctx, const char *sandbox_id)
+{
+    g_autofree char *target = g_strconcat("/v1/sandboxes/", sandbox_id, "/egress?action=deny", NULL);
+    g_autoptr(json_t) entries = lookup_list(remote, ctx, target, NULL);
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) allowable = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GPtrArray) options = g_ptr_array_new_null_terminated(0, g_free, true);
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i);
+        g_autofree char *destination = egress_destination(entry);
+        if (!g_hash_table_add(seen, g_strdup(destination)) || g_hash_table_size(seen) > SHOWN_MAX)
+            continue;
+        g_autofree char *option = option_for(entry);
+        cli_say("refused %s%s%s", destination, option ? "" : ": ", option ? "" : json_text(entry, "reason"));
+        if (option)
+            g_hash_table_add(allowable, (char *)json_text(entry, "host"));
+        if (option && !g_ptr_array_find_with_equal_func(options, option, g_str_equal, NULL))
+            g_ptr_array_add(options, g_steal_pointer(&option));
+    }
+    if (g_hash_table_size(seen) > SHOWN_MAX)
+        cli_say("and %u more, which `berth egress --denied %s` lists", g_hash_table_size(seen) - SHOWN_MAX,
+                sandbox_id);
+    if (options->len == 0)
+        return;
+    g_autofree char *all = g_strjoinv(" ", (char **)options->pdata);
+    cli_say("to allow %s, add: %s", options->len == 1 ? "it" : "them", all);
+    say_profiles(remote, ctx, allowable);
+}
