@@ -21,7 +21,7 @@
 #define BATCH_MS 100
 #define RETRY_MS (5 * MS_PER_SECOND)
 /* More than a gateway's queue holds. */
-#define DECISIONS_MAX 20000
+#define DECISIONS_MAX 32768
 #define ISSUER_RENEWAL_US (ISSUER_LIFETIME_MS * US_PER_MS / 2)
 
 typedef struct {
