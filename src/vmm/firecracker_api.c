@@ -72,7 +72,7 @@ bool firecracker_api_send(FirecrackerApi *api, const Ctx *ctx, const char *metho
         return false;
     http1_format_framing(head, HTTP1_SIZED, (int64_t)size);
     Http1Writer writer = { HTTP1_SIZED, (int64_t)size };
-    return http1_write(api->stream, ctx, &writer, head, text, size, true, error) ||
+    return http1_write(api->stream, ctx, &writer, head, &(HttpPiece){ text, size, .last = true }, error) ||
            fail_prefix(error, "Firecracker's %s", path);
 }
 
