@@ -45,7 +45,7 @@ static bool make_file(const char *path, mode_t mode, GError **error)
            (chmod(path, mode) == 0 || fail_errno(error, "%s", path));
 }
 
-/* Their modes are as loose as can be, so that it is the jail that guards them. */
+/* Their modes let anybody read them, so that it is the jail that guards them. */
 static bool make_files(Site *site, const char *parent, GError **error)
 {
     g_autofree char *pattern = g_build_filename(parent, "berth-proof.XXXXXX", NULL);

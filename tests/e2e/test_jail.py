@@ -131,7 +131,7 @@ def test_the_root_is_read_only_and_has_no_other_program(vmm):
     assert Path("/usr/lib/os-release").exists()
     assert not (root / "usr/lib/os-release").exists()
     mounts = (line.split() for line in Path(f"/proc/{vmm.pid}/mountinfo").read_text().splitlines())
-    assert {fields[4] for fields in mounts if "ro" not in fields[5].split(",")} <= {"/proc", "/run", "/mnt"}
+    assert {fields[4] for fields in mounts if "ro" not in fields[5].split(",")} <= {"/proc"}
 
 
 def named_files(process):
@@ -139,10 +139,10 @@ def named_files(process):
     for fd in Path(f"/proc/{process.pid}/fd").iterdir():
         try:
             info, target = fd.stat(), str(fd.readlink())
-        except FileNotFoundError:
+        except (FileNotFoundError, PermissionError):  # closed since, or a disk that its keeper serves
             continue
         is_file = stat.S_IFMT(info.st_mode) in (stat.S_IFREG, stat.S_IFDIR) and info.st_nlink
-        if is_file and not target.startswith(("/proc/", "/run/", "/mnt/", "anon_inode:")):
+        if is_file and not target.startswith(("/proc/", "anon_inode:")):
             yield target, info.st_mode
 
 
