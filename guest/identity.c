@@ -4,6 +4,7 @@
 #include "paths.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -38,8 +39,8 @@ static bool make_mount_point(const char *path)
     struct stat status;
     if (lstat(path, &status) == 0 && S_ISREG(status.st_mode))
         return true;
-    unlink(path);
-    return make_parents(path, 0, 0) && mknod(path, S_IFREG | 0644, 0) == 0;
+    remove(path);
+    return mknod(path, S_IFREG | 0644, 0) == 0;
 }
 
 static bool install(Cover *cover, Error *error)

@@ -94,9 +94,10 @@ bool modules_serve(Error *error)
     if (!devname)
         return fail_errno(error, "cannot read the modules of kernel %s", system.release);
 
-    /* Only an image's own modprobe looks here, so an image with no room for it can do without. */
+    /* Only an image's own modprobe looks here, so an image with no /lib can do without. Its build
+     * may yet want to make that a link. */
     char source[PATH_MAX], target[PATH_MAX];
-    if (format_path(source, AGENT_MODULES_DIR "/%s", system.release) &&
+    if (access("/lib", F_OK) == 0 && format_path(source, AGENT_MODULES_DIR "/%s", system.release) &&
         format_path(target, "/lib/modules/%s", system.release) && make_directories(target, 0, 0))
         mount(source, target, NULL, MS_BIND, NULL);
 

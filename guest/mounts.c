@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -22,6 +23,7 @@ typedef struct {
 
 static const Mount DEV = { "devtmpfs", "/dev", "devtmpfs", MS_NOSUID, "mode=755" };
 
+/* /run stays on the disk, as in a container, since images and their builds keep directories there. */
 static const Mount SYSTEM_MOUNTS[] = {
     { "proc", "/proc", "proc", NO_PROGRAMS },
     { "sysfs", "/sys", "sysfs", NO_PROGRAMS },
@@ -29,7 +31,6 @@ static const Mount SYSTEM_MOUNTS[] = {
     { "devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666" },
     { "tmpfs", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777" },
     { "mqueue", "/dev/mqueue", "mqueue", NO_PROGRAMS },
-    { "tmpfs", "/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,size=20%" },
     { "tmpfs", AGENT_DIR, "tmpfs", NO_PROGRAMS, "mode=755,size=2m" },
     /* A user namespace may mount a /proc only if one is in full view, and boot_id is covered in ours. */
     { "proc", AGENT_DIR "/proc", "proc", NO_PROGRAMS },
@@ -96,6 +97,22 @@ static bool grow_root(const char *disk, Error *error)
     return true;
 }
 
+/* An image may have anything at these names, or nothing. A link could lead one mount to hide another. */
+static bool make_own_directories(Error *error)
+{
+    static const char *const paths[] = { "/dev", "/proc", "/sys", "/run", AGENT_DIR, "/etc" };
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        struct stat status;
+        bool may_be_link = strcmp(paths[i], "/etc") == 0;
+        if ((may_be_link ? stat : lstat)(paths[i], &status) == 0 && S_ISDIR(status.st_mode))
+            continue;
+        unlink(paths[i]);
+        if (mkdir(paths[i], 0755) < 0)
+            return fail_errno(error, "cannot make %s", paths[i]);
+    }
+    return true;
+}
+
 static bool populate(Error *error)
 {
     for (size_t i = 0; i < COUNT_OF(SYSTEM_MOUNTS); i++)
@@ -104,9 +121,10 @@ static bool populate(Error *error)
     for (size_t i = 0; i < COUNT_OF(DEV_LINKS); i++)
         if (symlink(DEV_LINKS[i].target, DEV_LINKS[i].path) < 0)
             return fail_errno(error, "cannot make %s", DEV_LINKS[i].path);
-    /* An image need not have /tmp, and one that cannot be made is no reason not to boot. */
+    /* An image need not have these, and one that cannot be made is no reason not to boot. */
     mkdir("/tmp", 01777);
-    return mkdir("/run/lock", 01777) == 0 || fail_errno(error, "cannot make /run/lock");
+    mkdir("/run/lock", 01777);
+    return true;
 }
 
 bool mounts_enter_root(Error *error)
@@ -118,6 +136,7 @@ bool mounts_enter_root(Error *error)
         return false;
     if (chdir("/root") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 || chdir("/") < 0)
         return fail_errno(error, "cannot enter the root file system");
-    return mount_one(&DEV, error) && grow_root(root_disk, error) && populate(error) &&
+    return make_own_directories(error) && mount_one(&DEV, error) && grow_root(root_disk, error) &&
+           populate(error) &&
            mount_one(&(Mount){ modules_disk, AGENT_MODULES_DIR, "ext4", MS_RDONLY | NO_PROGRAMS }, error);
 }

@@ -3,7 +3,7 @@
 
 #include "util.h"
 
-/* A small tmpfs of the agent's own, which stays writable when the disk or /run is full. */
+/* A small tmpfs of the agent's own, which stays writable when the disk is full. */
 #define AGENT_DIR "/run/berth"
 /* The read-only disk. It holds a directory named after the kernel's release. */
 #define AGENT_MODULES_DIR AGENT_DIR "/modules"

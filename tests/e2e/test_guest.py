@@ -29,7 +29,7 @@ def test_file_systems(sandbox):
         "/sys/fs/cgroup": "cgroup2",
         "/dev/shm": "tmpfs",
         "/dev/pts": "devpts",
-        "/run": "tmpfs",
+        "/run/berth": "tmpfs",
     }
     assert expected.items() <= mounts.items()
     assert {"cpu", "memory", "pids"} <= set(sandbox.sh("cat /sys/fs/cgroup/cgroup.controllers").split())

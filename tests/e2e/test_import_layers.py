@@ -12,7 +12,6 @@ import tarfile
 from pathlib import Path
 
 import pytest
-
 from harness.ext4 import directory_tree, hash_contents
 from harness.images import (
     Image,
@@ -50,7 +49,7 @@ def with_blob(blob, tar):
 
 
 def assert_same_as_umoci(importer, image, untimed=()):
-    """Only root can unpack owners, devices and privileged attributes on the host, so others compare the rest."""
+    """Only root can unpack owners, devices and privileged attributes on the host, so others compare less."""
     ours, work = importer.tree(image.archive()), importer.directory
     subprocess.run(["tar", "-xf", work / "archive", f"--one-top-level={work}/layout"], check=True)
     rootless = ["--rootless"] if os.geteuid() != 0 else []

@@ -17,7 +17,7 @@ MOUNT = Path("/sys/fs/cgroup")
 NOISE = [
     "while :; do :; done",
     "while :; do tail /dev/zero; done",
-    "while :; do head -c 1G /dev/zero | tr '\\0' x >/var/tmp/fill; sync; touch /run/filled; sleep 1; done",
+    "while :; do head -c 1G /dev/zero | tr '\\0' x >/var/tmp/fill; sync; touch /dev/filled; sleep 1; done",
     "while :; do yes flood >/dev/console; done",
 ]
 
@@ -132,7 +132,7 @@ def test_a_noisy_sandbox_spares_its_neighbour_and_stays_within_its_limits(server
             nonlocal peak
             assert neighbour.sh("echo $((6 * 7)) >/tmp/answer; sync; cat /tmp/answer") == "42\n"
             peak = max(peak, sum(process.memory_info().rss for process in processes))
-            return noisy.api.post(f"{noisy.path}/files:stat", json={"path": "/run/filled"}).status_code == 200
+            return noisy.api.post(f"{noisy.path}/files:stat", json={"path": "/dev/filled"}).status_code == 200
 
         wait_until(filled, "the noisy sandbox to fill its disk", timeout=240)
 

@@ -105,8 +105,8 @@ class Stored:
 
 
 class Image(Stored):
-    """`layers` are tars, and `settings` are the configuration's: Env, User, WorkingDir, Cmd and so on. After a
-    change to `config` or `manifest`, call seal()."""
+    """`layers` are tars, and `settings` are the configuration's: Env, User, WorkingDir, Cmd and so on. After
+    a change to `config` or `manifest`, call seal()."""
 
     def __init__(self, *layers, compression="gzip", docker=False, architecture="amd64", **settings):
         super().__init__(docker)
