@@ -69,7 +69,8 @@ VmmHost *host_choose_vmm(const Config *config, const Ctx *ctx, GError **error)
 static bool may_be_the_modes_fault(const GError *failure)
 {
     return error_is(failure, BERTH_ERROR_TIMEOUT) || error_is(failure, BERTH_ERROR_INTERNAL) ||
-           error_is(failure, BERTH_ERROR_NOT_RUNNING);
+           error_is(failure, BERTH_ERROR_NOT_RUNNING) || error_is(failure, BERTH_ERROR_NOT_FOUND) ||
+           error_is(failure, BERTH_ERROR_PROTOCOL);
 }
 
 void *host_try_modes(const Config *config, const VmmHost *found, HostTrialFunc *trial, void *data,

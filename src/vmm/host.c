@@ -87,8 +87,6 @@ VmmHost *vmm_host_find(const VmmSettings *settings, const Ctx *ctx, GError **err
     g_autoptr(GError) no_firecracker = NULL;
     if (!find_firecracker(settings, no_kvm, ctx, &best, &no_firecracker, error))
         return NULL;
-    if (settings->require == VMM_REQUIRE_FIRECRACKER)
-        return g_steal_pointer(&best);
 
     bool needs_qemu = !best || settings->qemu;
     VmmHost *qemu = find_qemu(settings, no_kvm, ctx, needs_qemu ? error : NULL);
@@ -98,7 +96,10 @@ VmmHost *vmm_host_find(const VmmSettings *settings, const Ctx *ctx, GError **err
         qemu->mode_note = explain_mode(no_kvm, no_firecracker);
         return qemu;
     }
-    best->weaker = qemu;
+    if (settings->require == VMM_REQUIRE_FIRECRACKER)
+        vmm_host_free(qemu);
+    else
+        best->weaker = qemu;
     return g_steal_pointer(&best);
 }
 

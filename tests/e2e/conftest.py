@@ -18,7 +18,7 @@ from harness.network import Network, isolate  # noqa: E402
 LOG_LINES_SHOWN = 60
 
 # `scripts/test --kvm` sets this.
-collect_ignore = [] if os.environ.get("BERTH_VMM_ACCEL") == "kvm" else ["test_kvm.py"]
+collect_ignore = [] if os.environ.get("BERTH_VMM_ACCEL") == "kvm" else ["test_kvm.py", "test_firecracker.py"]
 
 
 def pytest_configure():

@@ -43,15 +43,57 @@ def test_says_what_the_jail_has():
 
 
 def test_says_what_emulation_is_worth():
-    vmm = examine(vmm_accel="emulated")["vmm"]
+    vmm = examine(vmm_accel="emulated", vmm_require="any")["vmm"]
     assert vmm["status"] == "warning"
     assert "hostile guest" in vmm["detail"]
+
+
+def test_says_how_to_get_firecracker():
+    hidden = 'while found=$(command -v firecracker); do mount --bind /dev/null "$found"; done'
+    vmm = examine(after=f"unset BERTH_VMM_FIRECRACKER; {hidden}", vmm_require="any")["vmm"]
+    assert vmm["status"] == "warning"
+    assert "Firecracker is not installed" in vmm["fix"]
+    assert "firecracker/releases" in vmm["fix"]
+
+
+@pytest.mark.parametrize(
+    ("says", "detail"), [("Firecracker v1.9.1", "is version 1.9.1"), ("hello", "does not call itself")]
+)
+def test_refuses_a_named_firecracker_that_will_not_do(tmp_path, says, detail):
+    program = tmp_path / "firecracker"
+    program.write_text(f"#!/bin/sh\necho {says}\n")
+    program.chmod(0o755)
+    vmm = examine(vmm_firecracker=program)["vmm"]
+    assert vmm["status"] == "failed"
+    assert detail in vmm["detail"]
+    assert "1.14 or later" in vmm["fix"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"vmm_require": "kvm", "vmm_accel": "emulated"},
+        {"vmm_require": "firecracker", "vmm_accel": "auto", "vmm_firecracker": "off"},
+    ],
+)
+def test_a_required_mode_rules_out_weaker_ones(tmp_path, settings):
+    assert "[vmm] require" in examine(**settings)["vmm"]["detail"]
+    server = subprocess.run(
+        [BERTH, "serve", "--data-dir", tmp_path, "--listen", "127.0.0.1:0"],
+        env=clean_environment(**settings),
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert server.returncode != 0
+    assert "[vmm] require" in server.stderr
 
 
 @pytest.mark.parametrize(
     ("name", "settings", "fix"),
     [
         ("vmm", {"vmm_qemu": "/no/such/qemu"}, "qemu"),
+        ("vmm", {"vmm_firecracker": "/no/such/firecracker"}, "firecracker"),
         ("images", {"image_suite": "--help"}, "[image]"),
         ("cache", {"cache_dir": f"{BERTH}/cache"}, "BERTH_CACHE_DIR"),
         ("data", {"server_data_dir": f"{BERTH}/data"}, "BERTH_SERVER_DATA_DIR"),

@@ -4,27 +4,30 @@ import json
 import os
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
-from harness import BERTH, Server, clean_environment, machines, witness
+from harness import BERTH, Server, cache_without_verdicts, clean_environment, machines, wait_until, witness
 
 # The kernel offers this clock only if the hypervisor says that it is KVM.
 CLOCKS = "cat /sys/devices/system/clocksource/clocksource0/available_clocksource"
+RUNTIME = "firecracker" if os.environ.get("BERTH_VMM_REQUIRE") == "firecracker" else "qemu"
+MIB = 1 << 20
 
 
 @pytest.fixture(scope="module")
 def cache_dir(tmp_path_factory):
-    """Has the images, and no memory of whether KVM works."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    fresh = tmp_path_factory.mktemp("cache")
-    (fresh / "images").symlink_to(Path(os.environ.get("BERTH_CACHE_DIR", home / "berth"), "images").resolve())
-    return fresh
+    return cache_without_verdicts(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="module")
 def server(cache_dir):
-    settings = {"vmm_accel": "auto", "cache_dir": cache_dir, "pool_size": 1, "pool_max_size": 1}
+    settings = {
+        "vmm_accel": "auto",
+        "vmm_require": "any",
+        "cache_dir": cache_dir,
+        "pool_size": 1,
+        "pool_max_size": 1,
+    }
     with Server(first_start=True, server_log_level="debug", **settings) as own:
         yield own
 
@@ -38,7 +41,8 @@ def sandbox(server):
 
 
 def assert_on_kvm(sandbox):
-    assert sandbox.get()["accelerated"] is True
+    shown = sandbox.get()
+    assert (shown["runtime"], shown["accelerated"]) == (RUNTIME, True)
     assert "kvm-clock" in sandbox.sh(CLOCKS).split()
 
 
@@ -107,8 +111,42 @@ def test_a_pool_miss_after_a_restart(server, sandbox):
 
 
 @pytest.mark.slow
-def test_two_vcpus(server):
-    with server.create(resources={"vcpu": 2}) as sandbox:
-        assert_clock_is_right(sandbox)
-        assert_on_kvm(sandbox)
-        assert sandbox.sh("nproc; taskset -c 0 echo first; taskset -c 1 echo second") == "2\nfirst\nsecond\n"
+def test_two_vcpus_and_memory_above_the_hole(server):
+    """Linux takes its highest pages first."""
+    with server.create(resources={"vcpu": 2, "memory_mib": 4096}, snapshot_interval=None) as parent:
+        assert_clock_is_right(parent)
+        assert "Normal" in parent.sh("cat /proc/buddyinfo")
+        secret = witness.plant(parent)
+        digest = parent.sh("head -c 8M /dev/urandom > /dev/shm/data; md5sum /dev/shm/data")
+        with parent.fork()[0] as child:
+            assert_on_kvm(child)
+            assert (
+                child.sh("nproc; taskset -c 0 echo first; taskset -c 1 echo second") == "2\nfirst\nsecond\n"
+            )
+            assert (witness.recall(child), child.sh("md5sum /dev/shm/data")) == (secret, digest)
+
+
+@pytest.mark.slow
+def test_freed_memory_goes_back_and_snapshots_stay_right(server):
+    def private_bytes():
+        usage = vmm.memory_info()
+        return usage.rss - usage.shared
+
+    fill = "head -c 1M /dev/urandom > /dev/shm/seed; cat $(yes /dev/shm/seed | head -{}) > /dev/shm/data"
+    with server.create(snapshot_interval=None) as box:
+        vmm = machines.vmm(server, box)
+        secret = witness.plant(box)
+        box.sh(fill.format(64))
+        first_digest, first = box.sh("md5sum /dev/shm/data"), box.checkpoint()
+        full = private_bytes()
+        box.sh("rm /dev/shm/data")
+        wait_until(lambda: private_bytes() < full - 32 * MIB, "the freed pages to go back")
+        box.checkpoint()
+
+        box.sh(fill.format(48))
+        second_digest = box.sh("md5sum /dev/shm/data")
+        box.act("suspend")
+        box.act("wake")
+        assert (witness.recall(box), box.sh("md5sum /dev/shm/data")) == (secret, second_digest)
+        box.act("rollback", snapshot_id=first)
+        assert (witness.recall(box), box.sh("md5sum /dev/shm/data")) == (secret, first_digest)

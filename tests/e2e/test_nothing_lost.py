@@ -284,10 +284,12 @@ def test_a_snapshot_needs_nothing_from_the_cache(new_server, tmp_path):
 
 
 @pytest.fixture
-def another_qemu(tmp_path):
-    """This host's QEMU, made to call itself a later series."""
-    real = Path(os.environ.get("BERTH_VMM_QEMU") or shutil.which("qemu-system-x86_64")).resolve()
-    version = subprocess.run([real, "--version"], capture_output=True, check=True).stdout.split(b" (")[0]
+def another_vmm(server, tmp_path):
+    """The setting for this host's VMM, made to call itself another series."""
+    program = {"qemu": "qemu-system-x86_64"}.get(server.runtime, server.runtime)
+    real = Path(shutil.which(os.environ.get(f"BERTH_VMM_{server.runtime.upper()}", program))).resolve()
+    said = subprocess.run([real, "--version"], capture_output=True, check=True).stdout
+    version = re.search(rb"(?:QEMU emulator version )?\d+\.\d+\.\d+", said)[0]
     other = re.sub(rb"\.\d", b".9", version, count=1)
     (tmp_path / "bin").mkdir()
     for name in ("lib", "share"):
@@ -295,21 +297,21 @@ def another_qemu(tmp_path):
     copy = tmp_path / "bin" / real.name
     copy.write_bytes(real.read_bytes().replace(version, other))
     copy.chmod(0o755)
-    return copy
+    return {f"vmm_{server.runtime}": copy}
 
 
-def test_memory_that_this_host_cannot_load_says_why_and_its_disk_boots(new_server, another_qemu):
+def test_memory_that_this_host_cannot_load_says_why_and_its_disk_boots(new_server, another_vmm):
     server = new_server(pool_size=0)
     box = server.create()
     box.sh("echo kept > file")
     snapshot = box.checkpoint()
     box.act("suspend")
     server.stop()
-    server.start(ready=False, vmm_qemu=another_qemu)
+    server.start(ready=False, **another_vmm)
 
     for response in (box.post("wake"), server.api.post("/v1/sandboxes", json={"snapshot": snapshot})):
         message = expect_error(response, 412, "failed_precondition", says='"memory": false')["message"]
-        assert len(set(re.findall(r"qemu \d+\.\d+", message))) == 2
+        assert len(set(re.findall(rf"{server.runtime} \d+\.\d+", message))) == 2
     assert box.get()["state"] == "suspended"
     box.act("wake", memory=False)
     mind = witness.plant(box)

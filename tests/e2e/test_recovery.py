@@ -105,10 +105,22 @@ def test_work_that_must_not_run_twice_waits_to_be_woken(own, on_failure, state):
         check()
 
 
-def test_a_guest_that_shuts_itself_down_stays_down(own):
+def reboot_call(command):
+    return f"python3 -c 'import ctypes; ctypes.CDLL(None).reboot({command:#x})'"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        pytest.param("echo b > /proc/sysrq-trigger", id="reset"),
+        pytest.param(reboot_call(0xCDEF0123), id="halt"),
+        pytest.param(reboot_call(0x4321FEDC), id="power off", marks=pytest.mark.slow),
+    ],
+)
+def test_a_guest_that_shuts_itself_down_stays_down(own, script):
     with own.create() as box:
         box.checkpoint()
-        box.post("exec", command=["sh", "-c", "echo b > /proc/sysrq-trigger"], user="root")
+        box.post("exec", command=["sh", "-c", script], user="root")
         assert machines.reason(machines.wait_for_state(box, "failed")) == "the guest shut itself down"
         assert not own.keepers()
 

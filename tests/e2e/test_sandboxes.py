@@ -48,7 +48,7 @@ def test_a_life_from_create_to_delete(api):
 
 
 class TestCreate:
-    def test_defaults(self, sandbox):
+    def test_defaults(self, server, sandbox):
         expected = {
             "name": None,
             "state": "running",
@@ -61,7 +61,7 @@ class TestCreate:
             "snapshot_interval": "1m",
             "on_failure": "recover",
             "recovered_from": None,
-            "runtime": "qemu",
+            "runtime": server.runtime,
         }
         shown = sandbox.get()
         assert pick(shown, *expected) == expected
@@ -69,7 +69,7 @@ class TestCreate:
         conditions = {condition["condition_type"]: condition["status"] for condition in shown["conditions"]}
         assert conditions == {"ready": "true", "network_ready": "true"}
 
-    def test_every_field(self, api, new_sandbox):
+    def test_every_field(self, server, api, new_sandbox):
         shown = {
             "name": "naïve <b>'\"; --",
             "metadata": {"text": "☃", "number": -(2**62), "flag": False},
@@ -86,7 +86,7 @@ class TestCreate:
             resources={"vcpu": 1, "memory_mib": 512, "disk_mib": 1},
             network_policy=CLOSED_POLICY,
         )
-        assert pick(sandbox.get(), *shown, "runtime") == shown | {"runtime": "qemu"}
+        assert pick(sandbox.get(), *shown, "runtime") == shown | {"runtime": server.runtime}
         assert sandbox.get()["resources"]["disk_mib"] == 16384
         assert sandbox.sh('printf %s "$SECRET"') == secret
         assert secret[-36:] not in api.get(sandbox.path).text + api.get("/v1/sandboxes").text

@@ -3,7 +3,7 @@
 from .client import Client, Event, Output, collect, events, expect, expect_error
 from .contract import check_schema
 from .sandbox import Sandbox
-from .server import BERTH, Server, clean_environment
+from .server import BERTH, Server, cache_without_verdicts, clean_environment
 from .waiting import wait_until
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Output",
     "Sandbox",
     "Server",
+    "cache_without_verdicts",
     "check_schema",
     "clean_environment",
     "collect",

@@ -9,9 +9,9 @@ import termios
 from contextlib import contextmanager
 
 from .server import BERTH, clean_environment
-from .waiting import wait_until
+from .waiting import PATIENCE, wait_until
 
-TIMEOUT = 120
+TIMEOUT = 120 * PATIENCE
 
 
 class Cli:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import httpx
 
 from .contract import check_response, check_schema
-from .waiting import wait_until
+from .waiting import PATIENCE, wait_until
 
 
 class Client(httpx.Client):
@@ -18,7 +18,7 @@ class Client(httpx.Client):
             base_url=url,
             headers={"Authorization": f"Bearer {key}"} if key else {},
             event_hooks={"response": [check_response]},
-            timeout=120,
+            timeout=120 * PATIENCE,
             trust_env=False,
             **options,
         )

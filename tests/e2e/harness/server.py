@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import functools
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -16,7 +17,7 @@ import psutil
 from .client import Client
 from .contract import ROOT
 from .sandbox import Sandbox
-from .waiting import wait_until
+from .waiting import PATIENCE, wait_until
 
 BERTH = Path(os.environ.get("BERTH_BIN", ROOT / "build/berth")).resolve()
 
@@ -35,6 +36,16 @@ def clean_environment(**settings):
         if not name.startswith("BERTH_") or name.startswith(HOST_SETTINGS)
     }
     return kept | {f"BERTH_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def cache_without_verdicts(directory):
+    """A cache that has the images, and no memory of which modes work."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    directory.mkdir(exist_ok=True)
+    (directory / "images").symlink_to(
+        Path(os.environ.get("BERTH_CACHE_DIR", home / "berth"), "images").resolve()
+    )
+    return directory
 
 
 def is_alive(process):
@@ -110,6 +121,11 @@ class Server:
     def log(self):
         return self.log_path.read_text(errors="replace")
 
+    @property
+    def runtime(self):
+        """The VMM of its new sandboxes."""
+        return re.findall(r"ready: sandboxes run on (\w+)", self.log())[-1]
+
     def start(self, *, ready=True, **settings):
         """Waits until it listens and, if `ready`, until it can create a sandbox. New settings are kept."""
         assert not self.running
@@ -152,7 +168,7 @@ class Server:
     def _end(self, signal_number):
         self._note_offspring()
         self.process.send_signal(signal_number)
-        return self.process.wait(timeout=60)
+        return self.process.wait(timeout=60 * PATIENCE)
 
     def stop(self):
         """With SIGTERM. Its sandboxes run on."""

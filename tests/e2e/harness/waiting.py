@@ -1,4 +1,8 @@
+import os
 import time
+
+# Multiplies every timeout. An emulated host is this much slower.
+PATIENCE = 10 if "BERTH_TEST_IMPORTED" in os.environ else 1
 
 
 def wait_until(condition, what, timeout=60):
@@ -6,6 +10,6 @@ def wait_until(condition, what, timeout=60):
     began = time.monotonic()
     while not (value := condition()):
         waited = time.monotonic() - began
-        assert waited < timeout, f"waited {timeout} s for {what}"
+        assert waited < timeout * PATIENCE, f"waited {waited:.0f} s for {what}"
         time.sleep(min(max(0.05, waited / 20), 1))
     return value
