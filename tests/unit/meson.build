@@ -13,6 +13,7 @@ unit_tests = {
   'config': core_dep,
   'confine': base_dep,
   'nbd': [keeper_disk_dep, vmm_dep],
+  'vmm': vmm_dep,
   'orgs': core_dep,
   'store': store_dep,
   'store_formats': store_dep,
