@@ -3,14 +3,13 @@
 import os
 import socket
 import struct
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import httpx
 import pytest
 from harness import machines
+from harness.egress import allowing
 
 OK, ERROR, CLAIM, PAUSE = 1, 2, 22, 23
 ENDLESS = 2**63 - 1
@@ -61,20 +60,17 @@ def test_the_vmm_cannot_change_the_memory_that_all_share(vmm):
 
 PROBE = """
 import socket, sys
-with socket.create_server(("127.0.0.1", 0)) as own:
-    socket.create_connection(own.getsockname()).close()
 for host, port in [("169.254.77.1", int(sys.argv[1])), ("169.254.77.1", 1024), ("198.18.0.1", 1024)]:
-    try:
-        socket.create_connection((host, port), timeout=20).close()
-        print("connected")
-    except OSError as error:
-        print(type(error).__name__)
+    with socket.create_connection((host, port), timeout=20) as connection:
+        connection.sendall(f"GET /healthz HTTP/1.1\\r\\nHost: {host}:{port}\\r\\n\\r\\n".encode())
+        print(connection.makefile().readline().split()[1])
 """
 
 
 def test_the_guest_reaches_neither_the_server_nor_the_control_link(server, sandbox):
+    """It is the gateway that answers, on both of the sandbox's own links."""
     result = sandbox.exec("python3", "-c", PROBE, str(httpx.URL(server.url).port), user="root")
-    assert result["stdout"].split() == ["ConnectionRefusedError"] * 3, result
+    assert result["stdout"].split() == ["403"] * 3, result
 
 
 def ask(server, sandbox, kind, *, version=1, epoch=1, lease_us=ENDLESS):
@@ -114,17 +110,9 @@ def test_a_guest_stands_still_from_the_end_of_its_lease_to_its_renewal(server, s
     assert sandbox.sh("echo again") == "again\n"
 
 
-FAR_END = """
-import socket, sys
-with socket.create_server(("169.254.77.1", 7)) as listener:
-    print("listening", flush=True)
-    connection, _ = listener.accept()
-    while data := connection.recv(100):
-        connection.sendall(data)
-"""
 NEAR_END = """
 import os, socket
-with socket.create_connection(("169.254.77.1", 7)) as connection:
+with socket.create_connection(("echo.test", 7000)) as connection:
     os.mkfifo("/dev/shm/say")
     while word := open("/dev/shm/say").read():
         try:
@@ -138,26 +126,15 @@ SAY = "cd /dev/shm; rm -f heard; echo hello > say; until [ -s heard ]; do sleep 
 
 
 def test_a_connection_that_leaves_the_guest_outlives_a_checkpoint_but_is_reset_in_a_fork(
-    server, fresh_sandbox, fork
+    network, new_sandbox, fork
 ):
-    """The far end is a mock in the sandbox's own network namespace, whose rules this test opens to it."""
-    if os.geteuid() != 0:
-        pytest.skip("entering the sandbox's network namespace takes root")
-    box = fresh_sandbox
-    tasks = Path(f"/proc/{machines.keeper(server, box).pid}/task").iterdir()
-    (inside,) = (task for task in tasks if (task / "comm").read_text() == "network\n")
-    enter = ["nsenter", f"--net={inside}/ns/net"]
-    subprocess.run([*enter, "nft", "insert rule inet berth prerouting tcp dport 7 accept"], check=True)
-    with subprocess.Popen([*enter, sys.executable, "-c", FAR_END], stdout=subprocess.PIPE) as mock:
-        try:
-            assert mock.stdout.readline() == b"listening\n"
-            box.write("near.py", NEAR_END)
-            box.sh("python3 near.py >/dev/null 2>&1 & until [ -p /dev/shm/say ]; do sleep 0.1; done")
-            assert box.sh(SAY) == "hello\n"
-            box.checkpoint()
-            (child,) = fork(box)
-            assert child.sh("ss -Htn") == ""
-            assert child.sh(SAY) == "ConnectionAbortedError"
-            assert box.sh(SAY) == "hello\n"
-        finally:
-            mock.kill()
+    network.tcp("echo.test", port=7000)
+    box = new_sandbox(network_policy=allowing("echo.test", ports=[7000]))
+    box.write("near.py", NEAR_END)
+    box.sh("python3 near.py >/dev/null 2>&1 & until [ -p /dev/shm/say ]; do sleep 0.1; done")
+    assert box.sh(SAY) == "hello\n"
+    box.checkpoint()
+    (child,) = fork(box)
+    assert child.sh("ss -Htn") == ""
+    assert child.sh(SAY) == "ConnectionAbortedError"
+    assert box.sh(SAY) == "hello\n"
