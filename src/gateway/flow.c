@@ -141,11 +141,11 @@ void flow_rejudge(Flow *flow)
     verdict = (Verdict){ 0 };
     flow->gateway->resetting++;
     /* This resets the guest's side here and now, and drops what was queued for it, while the descriptor stays
-     * valid for the threads that use it. */
-    latch_fire(flow->reset, NULL);
-    stream_abort(flow->guest);
+     * valid for the threads that use it. It comes first, or they could tell the guest of a proper end. */
     const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
-    (void)!connect(stream_fd(flow->guest), &nowhere, sizeof nowhere);
+    if (connect(stream_fd(flow->guest), &nowhere, sizeof nowhere) < 0)
+        stream_abort(flow->guest);
+    latch_fire(flow->reset, NULL);
 }
 
 bool flow_intercepts(Flow *flow, const char *host)
