@@ -442,7 +442,8 @@ report(attempt(query, "db.test"), attempt(query, "other.test"))
 
 @pytest.mark.slow
 def test_postgresql_by_name(box, network):
-    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
+    assert programs, "this needs the package postgresql, which `scripts/test --all` installs"
     address = network.host("db.test", "other.test")
     directory = Path(network.enter_context(tempfile.TemporaryDirectory()))
     for source, name in zip(network.authority.issue("db.test"), ("crt", "key"), strict=True):
