@@ -14,6 +14,7 @@ unit_tests = {
   'confine': base_dep,
   'nbd': [keeper_disk_dep, vmm_dep],
   'vmm': vmm_dep,
+  'oci': oci_dep,
   'orgs': core_dep,
   'store': store_dep,
   'store_formats': store_dep,
