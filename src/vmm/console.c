@@ -8,6 +8,7 @@
 #define READ_BYTES (CONSOLE_KEPT_BYTES / 4)
 #define PIPE_BYTES (2 * CONSOLE_KEPT_BYTES)
 #define LINE_MAX_BYTES 300
+#define LAST_LINES 4
 
 bool console_init(Console *console, int *writer_fd, GError **error)
 {
@@ -70,7 +71,12 @@ static char *take_last_line(char *text)
 char *console_last_words(const Console *console)
 {
     g_autofree char *text = g_strdup(console->text);
-    g_autofree char *last = take_last_line(text);
-    g_autofree char *before = take_last_line(text);
-    return before ? g_strjoin(" ", before, last, NULL) : g_steal_pointer(&last);
+    char *words = take_last_line(text), *line;
+    for (int count = 1; count < LAST_LINES && (line = take_last_line(text)); count++) {
+        char *more = g_strjoin(" ", line, words, NULL);
+        g_free(line);
+        g_free(words);
+        words = more;
+    }
+    return words;
 }

@@ -18,5 +18,5 @@ bool console_init(Console *console, int *writer_fd, GError **error);
 bool console_read(Console *console);
 /* What follows `mark` on the last complete line that has it, or NULL. It is the guest's text: hostile. */
 char *console_find(const Console *console, const char *mark);
-/* The last two lines that are not empty, as one, or NULL. */
+/* The last few lines that are not empty, as one, or NULL. */
 char *console_last_words(const Console *console);

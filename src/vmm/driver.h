@@ -21,7 +21,8 @@ struct VmmDriver {
 
     /* Sets the program and the version. `path` is NULL to search. Fails with PRECONDITION. */
     bool (*find)(VmmHost *host, const char *path, const Ctx *ctx, GError **error);
-    /* After this the keeper is sealed, and can open nothing more. */
+    /* After this the keeper is sealed, and can open nothing more. It must have heard from the program: for a
+     * moment after jail_spawn() the child's pagemap is still that of our own memory. */
     bool (*start)(Vmm *vmm, const VmmSpec *spec, const Ctx *ctx, GError **error);
     /* Frees a VMM that has been killed from any wait that it could not leave. May overlap other calls. NULL
      * if it has none. */

@@ -168,10 +168,10 @@ static bool spawn(Firecracker *self, const VmmSpec *spec, GError **error)
         [FD_KERNEL] = self->kernel_fd,
         [FD_INITRAMFS] = spec->initramfs_fd,
     };
-    /* The socket is never bound. The module leaves out the line that only gives the exit status. */
+    /* The socket is never bound. */
     const char *log_path = PATH_OF(FD_LOG);
-    const char *argv[] = { spec->shape.program, "--api-sock", "/api",     "--log-path", log_path,
-                           "--level",           "Error",      "--module", "vmm",        NULL };
+    const char *argv[] = { spec->shape.program, "--api-sock", "/api", "--log-path", log_path,
+                           "--level",           "Error",      NULL };
     JailCommand command = { argv, fds, FD_COUNT, .listener_fd = &self->setup.stops_fd };
     return jail_spawn(spec->jail, &self->vmm.process, &command, error);
 }
@@ -192,7 +192,8 @@ static bool firecracker_start(Vmm *vmm, const VmmSpec *spec, const Ctx *ctx, GEr
     bool boots = spec->memory_fd < 0;
     return (!boots || unpack_kernel(self, spec->kernel_fd, error)) &&
            (self->api = firecracker_api_new(&self->setup.api_listener_fd, error)) &&
-           spawn(self, spec, error) && (!boots || configure(self, &spec->shape, ctx, error));
+           spawn(self, spec, error) && firecracker_setup_begin(&self->setup, vmm, ctx, error) &&
+           (!boots || configure(self, &spec->shape, ctx, error));
 }
 
 static void firecracker_let_go(const Vmm *vmm)

@@ -80,19 +80,31 @@ static bool answer_stop(FirecrackerSetup *setup, Vmm *vmm, const Ctx *ctx, GErro
                     fail_errno(error, "cannot answer Firecracker's system call"));
 }
 
+static bool serve_once(FirecrackerSetup *setup, Vmm *vmm, const Ctx *ctx, int fd, bool *readable,
+                       GError **error)
+{
+    struct pollfd fds[] = { { fd, POLLIN }, { setup->stops_fd, POLLIN }, { vmm->process.pidfd, POLLIN } };
+    if (!ctx_poll(ctx, fds, G_N_ELEMENTS(fds), error))
+        return false;
+    *readable = fds[0].revents != 0;
+    return *readable || (fds[1].revents & POLLIN ? answer_stop(setup, vmm, ctx, error)
+                                                 : fail(error, BERTH_ERROR_CLOSED, "Firecracker has ended"));
+}
+
+bool firecracker_setup_begin(FirecrackerSetup *setup, Vmm *vmm, const Ctx *ctx, GError **error)
+{
+    for (bool unused; setup->api_listener_fd >= 0;)
+        if (!serve_once(setup, vmm, ctx, -1, &unused, error))
+            return false;
+    return true;
+}
+
 bool firecracker_setup_serve(FirecrackerSetup *setup, Vmm *vmm, const Ctx *ctx, int fd, GError **error)
 {
-    for (;;) {
-        struct pollfd fds[] = { { fd, POLLIN }, { setup->stops_fd, POLLIN }, { vmm->process.pidfd, POLLIN } };
-        if (!ctx_poll(ctx, fds, G_N_ELEMENTS(fds), error))
+    for (bool readable = false; !readable;)
+        if (!serve_once(setup, vmm, ctx, fd, &readable, error))
             return false;
-        if (fds[0].revents)
-            return true;
-        if (!(fds[1].revents & POLLIN))
-            return fail(error, BERTH_ERROR_CLOSED, "Firecracker has ended");
-        if (!answer_stop(setup, vmm, ctx, error))
-            return false;
-    }
+    return true;
 }
 
 void firecracker_setup_clear(FirecrackerSetup *setup)

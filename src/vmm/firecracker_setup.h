@@ -34,6 +34,8 @@ typedef struct {
     { SYS_bind, SECCOMP_RET_USER_NOTIF }, SYSCALL_NOTIFY_IF(ioctl, ARG_IS(1, TUNSETIFF)),                    \
         SYSCALL_NOTIFY_IF(ioctl, ARG_IS(1, KVM_SET_USER_MEMORY_REGION))
 
-/* Answers the stops until `fd` is readable. Fails with CLOSED if the VMM ends first. */
+/* These answer the stops: until it has its listener, and until `fd` is readable. They fail with CLOSED if the
+ * VMM ends first. */
+bool firecracker_setup_begin(FirecrackerSetup *setup, Vmm *vmm, const Ctx *ctx, GError **error);
 bool firecracker_setup_serve(FirecrackerSetup *setup, Vmm *vmm, const Ctx *ctx, int fd, GError **error);
 void firecracker_setup_clear(FirecrackerSetup *setup);
