@@ -60,9 +60,8 @@ static void prepare_response(Turn *turn, bool closes)
     Http2Session *session = turn->stream->session;
     hold_lock(&session->lock);
     turn->owes_continue = false;
-    if (closes)
-        nghttp2_submit_goaway(session->library, 0, nghttp2_session_get_last_proc_stream_id(session->library),
-                              NGHTTP2_NO_ERROR, NULL, 0);
+    /* Some clients take no response after a GOAWAY, so that waits. */
+    session->ends_when_idle |= closes;
 }
 
 static bool turn_write(void *carrier, const Ctx *ctx, const HttpResponse *response, const HttpPiece *piece,

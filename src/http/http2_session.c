@@ -191,7 +191,7 @@ static short plan_wait(Http2Session *session, bool writable, int64_t idle_ms, in
 {
     hold_lock(&session->lock);
     int64_t idle_for_ms = (clock_monotonic_us() - session->idle_since_us) / US_PER_MS;
-    *wait_ms = session->owned_count > 0 ? idle_ms : idle_ms - idle_for_ms;
+    *wait_ms = session->owned_count > 0 ? idle_ms : session->ends_when_idle ? 0 : idle_ms - idle_for_ms;
     if (*wait_ms <= 0)
         nghttp2_session_terminate_session(session->library, NGHTTP2_NO_ERROR);
     session->out_blocked &= !writable;

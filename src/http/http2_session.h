@@ -73,6 +73,7 @@ struct Http2Session {
     GHashTable *streams; /* by id */
     size_t owned_count;
     int64_t idle_since_us;
+    bool ends_when_idle;
     uint8_t *out; /* NULL when empty */
     size_t out_size, out_sent;
     bool out_blocked, out_broken;

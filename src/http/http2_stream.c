@@ -114,6 +114,8 @@ void http2_stream_finish(Http2Stream *stream)
         nghttp2_submit_rst_stream(session->library, 0, stream->id, code);
     http2_stream_free(stream);
     http2_session_flush(session);
+    if (session->ends_when_idle)
+        bell_ring(&session->bell);
 }
 
 void http2_waiter_wake(Http2Waiter *waiter)

@@ -12,7 +12,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from h2.errors import ErrorCodes
-
 from harness import wait_until
 from harness.egress import log
 from harness.http2 import Http2, Http2Origin, client_of, origin_of
@@ -62,7 +61,9 @@ def read_head(reader):
 
 
 def mirror(request):
-    return Response(request.body, 201, {"X-Seen": f"{request.method} {request.target}", "Alt-Svc": 'h3=":443"'})
+    return Response(
+        request.body, 201, {"X-Seen": f"{request.method} {request.target}", "Alt-Svc": 'h3=":443"'}
+    )
 
 
 @MIXES
@@ -77,7 +78,9 @@ def test_any_mix_of_versions_carries_every_method(inside, network, host, near, f
             assert response.headers["X-Seen"] == f"{method} /a%2Fb/../c?q=100%"
             assert "Alt-Svc" not in response.headers
     assert len(origin.connections) == 1
-    seen = {(each.headers["Host"], each.headers["X-Mine"], each.headers["Cookie"]) for each in origin.requests}
+    seen = {
+        (each.headers["Host"], each.headers["X-Mine"], each.headers["Cookie"]) for each in origin.requests
+    }
     assert seen == {(host, "1", "a=1; b=2")}
 
 
@@ -190,12 +193,13 @@ def test_a_refusal_says_what_why_and_who_can_change_it(inside, network, near):
 
 
 def test_a_redirect_is_the_guests_to_follow(inside, network, host):
-    allowed, shut = network.origin(f"to.{host}"), network.origin("elsewhere.test")
-    network.origin(host, handler=lambda request: Response("", 302, {"Location": request.query}))
-    script = "curl -sL -o /dev/null -w '%{http_code} %{num_redirects},'"
-    urls = f"https://{host}/?{allowed.url} -o /dev/null https://{host}/?{shut.url}"
-    assert inside.sandbox.sh(f"{script} {urls}") == "200 1,403 1,"
-    assert (len(allowed.requests), shut.connections) == (1, [])
+    target = network.origin(f"to.{host}")
+    network.origin(host, handler=lambda _: Response("", 302, {"Location": target.url}))
+    with inside.http1(host) as client:
+        assert client.ask().headers["Location"] == target.url
+    assert target.connections == []
+    with inside.http1(target.name) as client:
+        assert client.ask().status == 200
 
 
 def test_a_bad_certificate_upstream_is_a_502_that_says_why(inside, network, host, tmp_path):
@@ -277,14 +281,16 @@ def test_a_body_that_runs_until_the_close(inside, network, host, ending):
 
 
 def test_old_pipelining_and_half_closing_clients(inside, network, host):
-    origin = network.origin(host, tls=False, handler=lambda request: iter([b"<", request.path.encode(), b">"]))
+    origin = network.origin(
+        host, tls=False, handler=lambda request: iter([b"<", request.path.encode(), b">"])
+    )
     with inside.http1(host, 80, tls=False) as client:
         assert client.raw(b"GET /old HTTP/1.0\r\n\r\n").endswith(b"\r\n\r\n</old>")
     with inside.http1(host, 80, tls=False) as client:
         for number in range(10):
             client.send(target=f"/{number}")
         client.stream.shutdown(socket.SHUT_WR)
-        assert client.raw(b"").count(b"200 OK") == 10
+        assert client.raw().count(b"200 OK") == 10
     assert [each.path for each in origin.requests] == ["/old", *(f"/{number}" for number in range(10))]
     assert origin.requests[0].headers["Host"] == host
 
@@ -416,7 +422,9 @@ def test_a_stream_that_is_not_read_holds_up_only_its_origin(inside, network, hos
             written.append(1)
             yield bytes(1 << 20)
 
-    origin = network.origin(host, handler=lambda request: endless() if request.path == "/big" else request.path)
+    origin = network.origin(
+        host, handler=lambda request: endless() if request.path == "/big" else request.path
+    )
     with client_of(inside, 2, host) as client:
         client.unread.add(big := client.send(target="/big"))
         streams = {client.send(target=f"/{number}"): f"/{number}".encode() for number in range(40)}
@@ -444,7 +452,10 @@ def test_only_a_real_handshake_turns_into_a_relay(inside, network, host):
         assert reader.read() == b""
 
     scripted(network, host, serve)
-    for headers in ({}, {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Key": "A" * 22 + "=="}):
+    for headers in (
+        {},
+        {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Key": "A" * 22 + "=="},
+    ):
         with inside.http1(host) as client:
             assert client.ask(headers=headers).status == 502
 

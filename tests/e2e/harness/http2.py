@@ -86,7 +86,7 @@ class Peer:
     def send_body(self, number, body, end=False):
         for at in range(0, len(body), 16384):
             frame = body[at : at + 16384]
-            self.until(lambda size=len(frame): self.h2.local_flow_control_window(number) >= size)
+            self.until(lambda frame=frame: self.h2.local_flow_control_window(number) >= len(frame))
             self.h2.send_data(number, frame)
         if end:
             self.h2.end_stream(number)

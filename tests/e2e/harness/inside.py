@@ -128,7 +128,8 @@ class Http1:
         response.body = response.read()
         return response
 
-    def raw(self, data):
+    def raw(self, data=b""):
         """All that comes back, until the gateway ends the connection."""
-        self.stream.sendall(data)
+        if data:
+            self.stream.sendall(data)
         return b"".join(iter(lambda: self.stream.recv(65536), b""))
