@@ -87,8 +87,7 @@ static bool describe(const char *directory, GError **error)
     g_autoptr(Config) config = config_load(NULL, error);
     g_autoptr(VmmHost) host = config ? host_choose_vmm(config, ctx_background(), error) : NULL;
     g_autoptr(Template) template = host ? template_open_default(config, ctx_background(), NULL, error) : NULL;
-    TemplateChoice choice;
-    if (!template || !template_choose(NULL, &choice, error))
+    if (!template)
         return false;
 
     ImageSettings settings = { config->cache.dir, config->image.mirror, config->image.suite };
@@ -96,7 +95,7 @@ static bool describe(const char *directory, GError **error)
     if (!images || !write_file(directory, "initramfs", template->initramfs, error) ||
         !write_vmlinux(directory, images->kernel_path, error))
         return false;
-    g_autoptr(json_t) guest = guest_json(host, template, images, choice.defaults);
+    g_autoptr(json_t) guest = guest_json(host, template, images, template_default_resources);
     return json_dumpf(guest, stdout, JSON_INDENT(2)) == 0 || fail_errno(error, "cannot print");
 }
 

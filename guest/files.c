@@ -121,7 +121,14 @@ bool call_file_write(Connection *connection, const Frame *frame, Error *error)
 bool call_file_stat(Connection *connection, const Frame *frame, Error *error)
 {
     FileCall call;
-    return file_call_decode(&call, frame, error) && send_status(connection, call.path, error);
+    if (!file_call_decode(&call, frame, error))
+        return false;
+    if (!(call.request.flags & GUEST_FILE_FOLLOW))
+        return send_status(connection, call.path, error);
+    struct stat status;
+    if (stat(call.path, &status) < 0)
+        return fail_errno(error, "cannot examine %s", call.path);
+    return file_send_entry(connection, AT_FDCWD, call.path, call.path, &status, error);
 }
 
 static bool list_entry(const WalkEntry *entry, void *connection, Error *error)

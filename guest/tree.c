@@ -52,6 +52,7 @@ typedef struct {
 /* Paths here are relative to the root, and start with "./", or are ".". */
 typedef struct {
     const FileCall *call;
+    uint32_t flags; /* the request's */
     int root_fd;
     bool root_is_new;
     size_t depth;
@@ -75,13 +76,16 @@ static bool fail_member(const Unpacker *unpacker, Error *error)
 {
     if (errno == EXDEV)
         return fail(error, EINVAL, "%s leads out of %s", unpacker->path, unpacker->call->path);
-    return fail_errno(error, "cannot write %s%s", unpacker->call->path, unpacker->path + 1);
+    const char *root = unpacker->call->path;
+    return fail_errno(error, "cannot write %s%s", root[1] ? root : "", unpacker->path + 1);
 }
 
 /* The agent is root and the tree may hold any link, so the kernel is told to keep every lookup inside. */
 static int open_beneath(const Unpacker *unpacker, const char *path, int flags)
 {
-    struct open_how how = { .flags = (unsigned)flags | O_CLOEXEC, .resolve = RESOLVE_BENEATH };
+    struct open_how how = { .flags = (unsigned)flags | O_CLOEXEC,
+                            .resolve =
+                                unpacker->flags & GUEST_FILE_AS_LAYER ? RESOLVE_IN_ROOT : RESOLVE_BENEATH };
     long fd;
     do /* A rename anywhere makes the kernel unsure of "..". */
         fd = syscall(SYS_openat2, unpacker->root_fd, path, &how, sizeof how);
@@ -93,6 +97,14 @@ static bool give_to_user(const Unpacker *unpacker, int dir_fd, const char *name)
 {
     const User *user = &unpacker->call->user;
     return fchownat(dir_fd, name, user->uid, user->gid, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) == 0;
+}
+
+static bool give_to_owner(const Unpacker *unpacker, int dir_fd, const char *name)
+{
+    if (!(unpacker->flags & GUEST_FILE_KEEP_OWNERS))
+        return give_to_user(unpacker, dir_fd, name);
+    return fchownat(dir_fd, name, unpacker->entry.uid, unpacker->entry.gid,
+                    AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) == 0;
 }
 
 static bool set_time(int dir_fd, const char *name, int64_t modified_us)
@@ -159,7 +171,8 @@ static bool write_directory(Unpacker *unpacker, const char *name)
             return false;
         fd = open_beneath(unpacker, unpacker->path, O_RDONLY | O_DIRECTORY);
     }
-    return fd >= 0 && enter_directory(unpacker, fd);
+    return fd >= 0 && (!(unpacker->flags & GUEST_FILE_AS_LAYER) || give_to_owner(unpacker, fd, "")) &&
+           enter_directory(unpacker, fd);
 }
 
 static bool write_symlink(const Unpacker *unpacker, const char *name)
@@ -167,7 +180,7 @@ static bool write_symlink(const Unpacker *unpacker, const char *name)
     int dir_fd = unpacker->parent_fd;
     return (unlinkat(dir_fd, name, 0) == 0 || errno == ENOENT) &&
            symlinkat(unpacker->entry.link_target, dir_fd, name) == 0 &&
-           give_to_user(unpacker, dir_fd, name) && set_time(dir_fd, name, unpacker->entry.modified_us);
+           give_to_owner(unpacker, dir_fd, name) && set_time(dir_fd, name, unpacker->entry.modified_us);
 }
 
 static bool write_hard_link(const Unpacker *unpacker, const char *name)
@@ -228,7 +241,7 @@ static bool finish_file(Unpacker *unpacker, Error *error)
 {
     auto_close int fd = steal_fd(&unpacker->file_fd);
     return fd < 0 ||
-           (give_to_user(unpacker, fd, "") && fchmod(fd, unpacker->entry.mode & ALLPERMS) == 0 &&
+           (give_to_owner(unpacker, fd, "") && fchmod(fd, unpacker->entry.mode & ALLPERMS) == 0 &&
             set_time(fd, "", unpacker->entry.modified_us) &&
             link_over(fd, "", unpacker->parent_fd, basename(unpacker->path))) ||
            fail_member(unpacker, error);
@@ -258,7 +271,7 @@ bool call_tree_write(Connection *connection, const Frame *frame, Error *error)
     if (!file_call_decode(&call, frame, error))
         return false;
     __attribute__((cleanup(unpacker_clear)))
-    Unpacker unpacker = { &call, .root_fd = -1, .parent_fd = -1, .file_fd = -1 };
+    Unpacker unpacker = { &call, call.request.flags, .root_fd = -1, .parent_fd = -1, .file_fd = -1 };
     unpacker.root_is_new = access(call.path, F_OK) < 0;
     if (make_directories(call.path, call.user.uid, call.user.gid))
         unpacker.root_fd = open(call.path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

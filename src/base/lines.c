@@ -30,7 +30,7 @@ static char *copy_trimmed(const char *start, const char *end)
     return g_strndup(start, (size_t)(end - start));
 }
 
-static GBytes *without_utf16(GBytes *contents, GError **error)
+GBytes *lines_from_utf16(GBytes *contents, GError **error)
 {
     size_t size;
     const char *data = g_bytes_get_data(contents, &size);
@@ -67,7 +67,7 @@ static bool add_line(GPtrArray *lines, unsigned number, const char *start, size_
 
 GPtrArray *lines_parse(GBytes *contents, GError **error)
 {
-    g_autoptr(GBytes) text = without_utf16(contents, error);
+    g_autoptr(GBytes) text = lines_from_utf16(contents, error);
     if (!text)
         return NULL;
 

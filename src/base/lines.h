@@ -13,6 +13,9 @@ typedef struct {
     char *text;      /* not empty, and with no space at either end */
 } Line;
 
+/* The contents as they are, or as UTF-8 if they begin with UTF-16's byte order mark. Fails with INVALID. */
+GBytes *lines_from_utf16(GBytes *contents, GError **error);
+
 /* The lines that are not comments, as an array of Line that frees its elements. Fails with INVALID for
  * what is not text. */
 GPtrArray *lines_parse(GBytes *contents, GError **error);

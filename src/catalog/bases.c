@@ -16,12 +16,14 @@ GBytes *base_row_root(Txn *txn, const Digest *key, GError **error)
                   DB_ARGS(db_blob(key, sizeof *key)), error);
 }
 
-bool base_row_put(Txn *txn, const Digest *key, const Uuid *org, GBytes *root, GError **error)
+bool base_row_put(Txn *txn, const Digest *key, const Uuid *org, const Uuid *template, GBytes *root,
+                  GError **error)
 {
     return db_exec(txn,
-                   "INSERT INTO bases (id, org, root, used_us) VALUES ($1, $2, $3, $4)"
+                   "INSERT INTO bases (id, org, root, used_us, template) VALUES ($1, $2, $3, $4, $5)"
                    " ON CONFLICT (id) DO UPDATE SET root = $3, used_us = $4",
-                   DB_ARGS(db_blob(key, sizeof *key), db_uuid(org), db_bytes(root), db_int(clock_wall_us())),
+                   DB_ARGS(db_blob(key, sizeof *key), db_uuid(org), db_bytes(root), db_int(clock_wall_us()),
+                           db_uuid(template)),
                    error);
 }
 

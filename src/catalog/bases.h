@@ -8,8 +8,9 @@
 /* `key` is a digest of all that a base depends on. The root is its manifest's key, sealed. Fails with
  * NOT_FOUND. */
 GBytes *base_row_root(Txn *txn, const Digest *key, GError **error);
-/* Inserts or replaces. */
-bool base_row_put(Txn *txn, const Digest *key, const Uuid *org, GBytes *root, GError **error);
+/* Inserts or replaces. It goes when its template does, which is NULL for `base`. */
+bool base_row_put(Txn *txn, const Digest *key, const Uuid *org, const Uuid *template, GBytes *root,
+                  GError **error);
 /* Marks it as used now. */
 bool base_row_touch(Txn *txn, const Digest *key, GError **error);
 /* Deletes those last used before this time, and all but the `keep` most recently used. */

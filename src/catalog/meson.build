@@ -1,6 +1,8 @@
 catalog_deps = [base_dep, dependency('sqlite3', version: '>= 3.36', include_type: 'system')]
 catalog_sources = files(
   'bases.c',
+  'build_cache.c',
+  'builds.c',
   'catalog.c',
   'db.c',
   'egress_pages.c',
@@ -17,6 +19,7 @@ catalog_sources = files(
   'sessions.c',
   'snapshots.c',
   'sqlite.c',
+  'templates.c',
   'writers.c',
 )
 

@@ -1,6 +1,7 @@
 #include "catalog/roots.h"
 
 #include "catalog/db.h"
+#include "catalog/templates.h"
 
 static void root_row_free(void *data)
 {
@@ -31,6 +32,9 @@ GPtrArray *root_rows_all(Txn *txn, GError **error)
         "SELECT 'snapshot " ID_SNAPSHOT "', id, org, root FROM snapshots"
         " UNION ALL SELECT 'sandbox " ID_SANDBOX "', id, org, head FROM sandboxes WHERE head IS NOT NULL"
         " UNION ALL SELECT 'sandbox " ID_SANDBOX "', id, org, origin FROM sandboxes WHERE origin IS NOT NULL"
+        " UNION ALL SELECT 'build " ID_BUILD "', id, org, root FROM builds WHERE root IS NOT NULL"
+        " UNION ALL SELECT 'build " ID_BUILD "', build, org, root FROM build_holds"
+        " UNION ALL SELECT 'the build cache', $1, org, root FROM build_cache"
         " UNION ALL SELECT 'a base', $1, org, root FROM bases",
         DB_ARGS(db_uuid(&none)), error);
 }

@@ -108,9 +108,58 @@ static const char *const first_tables[] = {
     "CREATE INDEX snapshots_by_sandbox ON snapshots (org, sandbox, created_us, id)",
     "CREATE INDEX snapshots_by_expiry ON snapshots (expires_us) WHERE expires_us > 0",
 
+    "CREATE TABLE templates ("
+    "  id BYTEA NOT NULL PRIMARY KEY,"
+    "  org BYTEA NOT NULL REFERENCES organizations (id),"
+    "  name TEXT NOT NULL,"
+    "  pool_size BIGINT NOT NULL,"
+    "  created_us BIGINT NOT NULL,"
+    "  updated_us BIGINT NOT NULL,"
+    "  UNIQUE (org, name))",
+    "CREATE INDEX templates_by_age ON templates (org, created_us, id)",
+
+    "CREATE TABLE builds ("
+    "  id BYTEA NOT NULL PRIMARY KEY,"
+    "  org BYTEA NOT NULL REFERENCES organizations (id),"
+    "  template BYTEA NOT NULL REFERENCES templates (id) ON DELETE CASCADE,"
+    "  node TEXT NOT NULL,"
+    "  state TEXT NOT NULL,"
+    "  vcpus BIGINT NOT NULL,"
+    "  memory_mib BIGINT NOT NULL,"
+    "  disk_mib BIGINT NOT NULL,"
+    "  digest TEXT,"
+    "  root BYTEA,"
+    "  created_us BIGINT NOT NULL,"
+    "  ended_us BIGINT NOT NULL,"
+    "  sealed_failure BYTEA,"
+    "  sealed_log BYTEA)",
+    "CREATE INDEX builds_by_template ON builds (template, created_us, id)",
+
+    "CREATE TABLE template_tags ("
+    "  template BYTEA NOT NULL REFERENCES templates (id) ON DELETE CASCADE,"
+    "  tag TEXT NOT NULL,"
+    "  build BYTEA NOT NULL REFERENCES builds (id) ON DELETE CASCADE,"
+    "  created_us BIGINT NOT NULL,"
+    "  PRIMARY KEY (template, tag))",
+    "CREATE INDEX template_tags_by_build ON template_tags (build)",
+
+    "CREATE TABLE build_holds ("
+    "  build BYTEA NOT NULL REFERENCES builds (id) ON DELETE CASCADE,"
+    "  org BYTEA NOT NULL,"
+    "  root BYTEA NOT NULL)",
+
+    "CREATE TABLE build_cache ("
+    "  org BYTEA NOT NULL REFERENCES organizations (id),"
+    "  id BYTEA NOT NULL,"
+    "  root BYTEA NOT NULL,"
+    "  size_bytes BIGINT NOT NULL,"
+    "  used_us BIGINT NOT NULL,"
+    "  PRIMARY KEY (org, id))",
+
     "CREATE TABLE bases ("
     "  id BYTEA NOT NULL PRIMARY KEY,"
     "  org BYTEA NOT NULL REFERENCES organizations (id),"
+    "  template BYTEA REFERENCES templates (id) ON DELETE CASCADE,"
     "  root BYTEA NOT NULL,"
     "  used_us BIGINT NOT NULL)",
 

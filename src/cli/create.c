@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 #include "cli/flags.h"
 #include "cli/policy_flags.h"
+#include "cli/remote_build.h"
 #include "cli/remote_sandbox.h"
 #include "cli/remote_snapshot.h"
 
@@ -12,6 +13,7 @@ static bool create(const char *data_dir, json_t *request, bool json, const Inter
     Ctx ctx = ctx_with_cancel(ctx_background(), interrupts->first);
     g_autoptr(Remote) remote = remote_open(data_dir, REMOTE_STANDING, &ctx, error);
     if (!remote || !remote_await_ready(remote, &ctx, error) ||
+        !remote_image_resolve_in(remote, interrupts, request, error) ||
         !remote_snapshot_resolve_in(remote, &ctx, request, error))
         return false;
     g_autofree char *id = remote_sandbox_create(remote, interrupts, request, error);

@@ -29,6 +29,8 @@ GOptionEntry *sandbox_flags_options(SandboxFlags *flags)
 {
     const GOptionEntry options[] = {
         { "template", 0, 0, CLI_ARG_TEXT, &flags->template_ref, "What to start from; default base", "NAME" },
+        { "image", 0, 0, CLI_ARG_TEXT, &flags->image, "Start from a container image instead", "IMAGE" },
+        { "pull", 0, 0, G_OPTION_ARG_NONE, &flags->pull, "Ask its registry for a newer one first", NULL },
         { "snapshot", 0, 0, CLI_ARG_TEXT, &flags->snapshot, "Start from this snapshot instead", "SNAPSHOT" },
         { "boot", 0, 0, G_OPTION_ARG_NONE, &flags->boot, "Boot from its disk, without its memory", NULL },
         { "name", 0, 0, CLI_ARG_TEXT, &flags->name, "A name for the sandbox", "NAME" },
@@ -71,6 +73,10 @@ json_t *sandbox_flags_request(const SandboxFlags *flags, GError **error)
 {
     if (flags->snapshot && flags->template_ref)
         return fail_null(error, BERTH_ERROR_INVALID, "give a template or --snapshot, not both");
+    if (flags->image && (flags->snapshot || flags->template_ref))
+        return fail_null(error, BERTH_ERROR_INVALID, "--image takes the place of a template or --snapshot");
+    if (flags->pull && !flags->image)
+        return fail_null(error, BERTH_ERROR_INVALID, "--pull needs --image");
     if (flags->boot && !flags->snapshot)
         return fail_null(error, BERTH_ERROR_INVALID, "--boot needs --snapshot");
 
@@ -78,7 +84,10 @@ json_t *sandbox_flags_request(const SandboxFlags *flags, GError **error)
     g_autoptr(json_t) request = json_pack("{sO}", "resources", resources);
     if (flags->boot)
         json_object_set_new(request, "memory", json_false());
-    bool valid = value_set_text(request, "template", "--template", flags->template_ref, error) &&
+    if (flags->pull)
+        json_object_set_new(request, "pull", json_true());
+    bool valid = value_set_text(request, "image", "--image", flags->image, error) &&
+                 value_set_text(request, "template", "--template", flags->template_ref, error) &&
                  value_set_text(request, "snapshot", "--snapshot", flags->snapshot, error) &&
                  value_set_text(request, "name", "--name", flags->name, error) &&
                  json_object_set_new(request, "metadata", value_labels(flags->labels, error)) == 0 &&
@@ -96,6 +105,7 @@ json_t *sandbox_flags_request(const SandboxFlags *flags, GError **error)
 void sandbox_flags_clear(SandboxFlags *flags)
 {
     g_free(flags->template_ref);
+    g_free(flags->image);
     g_free(flags->snapshot);
     g_free(flags->name);
     g_free(flags->cpus);

@@ -18,14 +18,14 @@ void env_flags_clear(EnvFlags *flags);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(EnvFlags, env_flags_clear)
 
 typedef struct {
-    char *template_ref, *snapshot, *name, *cpus, *memory, *disk;
+    char *template_ref, *image, *snapshot, *name, *cpus, *memory, *disk;
     char *idle_timeout, *idle_action, *snapshot_interval, *on_failure;
-    gboolean boot;
+    gboolean boot, pull;
     char **labels;
 } SandboxFlags;
 
 GOptionEntry *sandbox_flags_options(SandboxFlags *flags);
-/* The body of a create, for remote_snapshot_resolve_in() to complete. */
+/* The body of a create, for remote_snapshot_resolve_in() and remote_image_resolve_in() to complete. */
 json_t *sandbox_flags_request(const SandboxFlags *flags, GError **error);
 void sandbox_flags_clear(SandboxFlags *flags);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SandboxFlags, sandbox_flags_clear)

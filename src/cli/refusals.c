@@ -24,18 +24,10 @@ char *egress_destination(const json_t *entry)
     return text_printable(port_of(entry) ? text : host);
 }
 
-/* What is offered for pasting into a shell has been through the rules' parser, since the guest chose it. */
 static char *option_for(const json_t *entry)
 {
     g_autofree char *destination = egress_destination(entry);
-    Rule rule;
-    if (!json_is_true(json_object_get(entry, "allowable")) || !rule_parse(destination, &rule, NULL) ||
-        (rule.pattern.kind != PATTERN_NAME && rule.pattern.kind != PATTERN_RANGE) || *destination == '-')
-        return NULL;
-    if (rule.pattern.kind == PATTERN_NAME && (rule.ports[0] == 80 || rule.ports[0] == 443))
-        rule.port_count = 0;
-    g_autofree char *text = rule_format(&rule);
-    return g_strdup_printf(*text == '[' ? "--allow '%s'" : "--allow %s", text);
+    return json_is_true(json_object_get(entry, "allowable")) ? rule_option_to_allow(destination) : NULL;
 }
 
 static bool profile_has(const json_t *profile, GHashTable *hosts)

@@ -3,6 +3,7 @@
 #include "cli/policy_flags.h"
 #include "cli/refusals.h"
 #include "cli/relay.h"
+#include "cli/remote_build.h"
 #include "cli/remote_sandbox.h"
 #include "cli/remote_snapshot.h"
 
@@ -72,6 +73,7 @@ static int start(Run *run, GError **error)
     run->began_us = clock_monotonic_us();
     run->remote = remote_open(run->data_dir, REMOTE_OR_START, &ctx, error);
     if (!run->remote || !remote_await_ready(run->remote, &ctx, error) ||
+        !remote_image_resolve_in(run->remote, interrupts, run->sandbox, error) ||
         !remote_snapshot_resolve_in(run->remote, &ctx, run->sandbox, error))
         return interrupts_status(interrupts, error);
     run->connected_us = clock_monotonic_us();

@@ -189,3 +189,13 @@ bool agent_call_expect(AgentCall *call, const Ctx *ctx, uint8_t type, CodecFunc 
     return error && error_is(*error, BERTH_ERROR_TIMEOUT) &&
            fail_prefix(error, "the sandbox's agent did not answer");
 }
+
+bool agent_call_exchange(AgentCall *call, const Ctx *ctx, uint8_t type, CodecFunc *func, const void *message,
+                         GError **error)
+{
+    if (!agent_call_send(call, ctx, type, func, message, error) ||
+        !agent_call_expect(call, ctx, GUEST_OK, NULL, NULL, error))
+        return false;
+    agent_call_finish(call);
+    return true;
+}

@@ -40,6 +40,9 @@ bool agent_call_send_data(AgentCall *call, const Ctx *ctx, const void *data, siz
 /* The frame is valid until the next call. An ERROR frame becomes a GError, with a code that fits its errno.
  */
 bool agent_call_receive(AgentCall *call, const Ctx *ctx, Frame *frame, GError **error);
+/* Sends a frame that ends the host's part, receives OK, and finishes the call. */
+bool agent_call_exchange(AgentCall *call, const Ctx *ctx, uint8_t type, CodecFunc *func, const void *message,
+                         GError **error);
 /* Receives, within AGENT_REPLY_TIMEOUT_MS, a frame that must have this type. */
 bool agent_call_expect(AgentCall *call, const Ctx *ctx, uint8_t type, CodecFunc *func, void *message,
                        GError **error);

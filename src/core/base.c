@@ -15,6 +15,13 @@
 
 static const Uuid system_org;
 
+Base *base_new(Template *template, const VmmHost *host, const Uuid *org, Digest key)
+{
+    Base *base = g_atomic_rc_box_new0(Base);
+    *base = (Base){ template_ref(template), vmm_host_copy(host), key, *org };
+    return base;
+}
+
 Base *base_ref(Base *base)
 {
     return g_atomic_rc_box_acquire(base);
@@ -26,6 +33,7 @@ static void base_clear(void *data)
     template_unref(base->template);
     vmm_host_free(base->host);
     g_clear_pointer(&base->manifest, manifest_free);
+    g_clear_pointer(&base->config, template_config_free);
     g_clear_pointer(&base->image, memory_image_unref);
 }
 
@@ -47,6 +55,7 @@ static Manifest *import(Core *core, const Template *template, StoreWriter *write
         .template_name = g_strdup(template->name),
         .template_digest = g_strdup(template->digest),
         .user = g_strdup(template->user),
+        .template_disk_digest = template->root_disk_digest,
         .system_disk_digest = template->system_disk_digest,
         .guest_protocol = GUEST_PROTOCOL_VERSION,
         .fingerprint = g_strdup(""),
@@ -64,8 +73,6 @@ static Manifest *import(Core *core, const Template *template, StoreWriter *write
 /* What these commands read stays in the guest's page cache, which every sandbox then shares. */
 static bool warm_and_pause(Machine *machine, const Ctx *ctx, const Template *template, GError **error)
 {
-    if (!prime_start(machine, ctx, &(Identity){ .user = template->user }, false, error))
-        return false;
     for (const char *const *const *argv = template->warm_commands; *argv; argv++)
         if (!prime_run(machine, ctx, *argv, error))
             return false;
@@ -75,21 +82,32 @@ static bool warm_and_pause(Machine *machine, const Ctx *ctx, const Template *tem
     return machine_set_running(machine, ctx, false, error);
 }
 
+Manifest *base_freeze(Core *core, const Ctx *ctx, const Template *template, Machine *machine,
+                      const Manifest *unbooted, StoreWriter *writer, GError **error)
+{
+    g_autoptr(Capture) capture = warm_and_pause(machine, ctx, template, error)
+                                     ? capture_take(core, ctx, machine, writer, unbooted, true, error)
+                                     : NULL;
+    if (!capture)
+        return NULL;
+    Manifest *frozen = g_steal_pointer(&capture->manifest);
+    frozen->shared_memory = frozen->memory;
+    frozen->memory = (Tree){ 0 };
+    return frozen;
+}
+
 static GBytes *boot_and_freeze(Core *core, const Base *base, const Manifest *unbooted, StoreWriter *writer,
                                GError **error)
 {
     const Ctx *ctx = &core->ctx;
+    g_autoptr(TemplateConfig) config = template_config_get(core->store, ctx, unbooted, error);
     g_autoptr(MachineOnTrial) machine =
-        machine_start(core, ctx, unbooted, (StartOptions){ base->host, base->template }, error);
-    if (!machine || !warm_and_pause(machine, ctx, base->template, error))
+        config ? machine_start(core, ctx, unbooted, (StartOptions){ base->host, base->template }, error)
+               : NULL;
+    if (!machine || !prime_start(machine, ctx, &(Identity){ .config = config }, false, error))
         return NULL;
-    g_autoptr(Capture) capture = capture_take(core, ctx, machine, writer, unbooted, true, error);
-    if (!capture)
-        return NULL;
-    Manifest *frozen = capture->manifest;
-    frozen->shared_memory = frozen->memory;
-    frozen->memory = (Tree){ 0 };
-    return root_store(core, ctx, &system_org, writer, frozen, error);
+    g_autoptr(Manifest) frozen = base_freeze(core, ctx, base->template, machine, unbooted, writer, error);
+    return frozen ? root_store(core, ctx, &system_org, writer, frozen, error) : NULL;
 }
 
 /* Under this key is the template's latest base, whatever its VMM and mode. */
@@ -123,13 +141,13 @@ static GBytes *build(Core *core, const Base *base, Resources resources, const Ma
     g_autoptr(Txn) txn = root ? txn_begin(core->catalog, &core->ctx, TXN_DURABLE, error) : NULL;
     Digest latest = template_key(base->template);
     if (!txn || !store_writer_commit(writer, txn, error) ||
-        !base_row_put(txn, &latest, &system_org, root, error) ||
-        !base_row_put(txn, &base->key, &system_org, root, error) || !txn_commit(txn, error))
+        !base_row_put(txn, &latest, &system_org, NULL, root, error) ||
+        !base_row_put(txn, &base->key, &system_org, NULL, root, error) || !txn_commit(txn, error))
         return NULL;
     return g_steal_pointer(&root);
 }
 
-static GBytes *find(Core *core, const Digest *key, GError **error)
+GBytes *base_find(Core *core, const Digest *key, GError **error)
 {
     g_autoptr(Txn) txn = txn_begin(core->catalog, &core->ctx, TXN_READ, error);
     return txn ? base_row_root(txn, key, error) : NULL;
@@ -140,7 +158,7 @@ static GBytes *build_from_latest(Core *core, const Base *base, Resources resourc
                                  GError **error)
 {
     Digest key = template_key(base->template);
-    g_autoptr(GBytes) latest = find(core, &key, NULL);
+    g_autoptr(GBytes) latest = base_find(core, &key, NULL);
     g_autoptr(Manifest) model = latest ? root_load(core, &core->ctx, &system_org, latest, NULL) : NULL;
     g_autoptr(GError) failure = NULL;
     GBytes *root = build(core, base, resources, model, progress, &failure);
@@ -151,11 +169,13 @@ static GBytes *build_from_latest(Core *core, const Base *base, Resources resourc
     return root;
 }
 
-static bool load(Core *core, Base *base, GBytes *root, GError **error)
+bool base_load(Core *core, Base *base, GBytes *root, GError **error)
 {
     g_clear_pointer(&base->manifest, manifest_free);
-    return root && root_open(core, &core->ctx, &system_org, root, &base->root, error) &&
+    g_clear_pointer(&base->config, template_config_free);
+    return root && root_open(core, &core->ctx, &base->org, root, &base->root, error) &&
            (base->manifest = manifest_get(core->store, &core->ctx, &base->root, error)) &&
+           (base->config = template_config_get(core->store, &core->ctx, base->manifest, error)) &&
            (base->image = memory_image_get(core, &core->ctx, base->manifest, false, error));
 }
 
@@ -172,11 +192,10 @@ static Digest key_of(const Core *core, const Template *template, const VmmHost *
 Base *base_open(Core *core, Template *template, const VmmHost *host, Resources resources, const Base *model,
                 const Progress *progress, GError **error)
 {
-    g_autoptr(Base) base = g_atomic_rc_box_new0(Base);
-    *base = (Base){ template_ref(template), vmm_host_copy(host), key_of(core, template, host, resources) };
+    g_autoptr(Base) base = base_new(template, host, &system_org, key_of(core, template, host, resources));
     g_autoptr(GError) failure = NULL;
-    g_autoptr(GBytes) known = find(core, &base->key, &failure);
-    if (load(core, base, known, &failure))
+    g_autoptr(GBytes) known = base_find(core, &base->key, &failure);
+    if (base_load(core, base, known, &failure))
         return g_steal_pointer(&base);
 
     if (error_is(failure, BERTH_ERROR_CORRUPT)) {
@@ -189,5 +208,5 @@ Base *base_open(Core *core, Template *template, const VmmHost *host, Resources r
         model || error_is(failure, BERTH_ERROR_CORRUPT)
             ? build(core, base, resources, model ? model->manifest : NULL, progress, error)
             : build_from_latest(core, base, resources, progress, error);
-    return load(core, base, built, error) ? g_steal_pointer(&base) : NULL;
+    return base_load(core, base, built, error) ? g_steal_pointer(&base) : NULL;
 }

@@ -2,21 +2,22 @@
 
 #include "base/cleanup.h"
 #include "catalog/bases.h"
+#include "core/freeze.h"
 #include "core/host.h"
 #include "core/internal.h"
 #include "core/job.h"
 #include "core/pool.h"
 #include "core/roots.h"
 
-#define OTHER_SIZES_MAX 16
-#define STORED_MAX 32
+#define OTHERS_MAX 32
+#define STORED_MAX 256
 #define STORED_LIFETIME_US (7 * MS_PER_DAY * US_PER_MS)
 #define UNUSED_LIFETIME_US (15 * MS_PER_MINUTE * US_PER_MS)
 #define RETRY_INTERVAL_US (5 * MS_PER_MINUTE * US_PER_MS)
 
 typedef struct {
-    Resources resources;
-    Job *job; /* gives a Base */
+    BaseName name; /* owns its strings */
+    Job *job;      /* gives a Base */
     int64_t used_us;
 } Entry;
 
@@ -32,8 +33,8 @@ struct Bases {
 
 typedef struct {
     Base *model;
-    Resources resources;
-} Resize;
+    BaseName name; /* owns its strings */
+} Opening;
 
 typedef struct {
     Core *core;
@@ -44,9 +45,8 @@ typedef struct {
 static void *open_default_on(const VmmHost *host, void *data, GError **error)
 {
     const Trial *trial = data;
-    TemplateChoice choice;
-    template_choose(NULL, &choice, NULL);
-    Base *base = base_open(trial->core, trial->template, host, choice.defaults, NULL, trial->progress, error);
+    Base *base = base_open(trial->core, trial->template, host, template_default_resources, NULL,
+                           trial->progress, error);
     if (base)
         base->host->unproven = false;
     return base;
@@ -79,23 +79,44 @@ static void *prepare_default(Core *core, void *input, const Progress *progress, 
     return base;
 }
 
-static void *open_resized(Core *core, void *input, const Progress *progress, GError **error)
+static BaseName name_copy(const BaseName *name)
 {
-    const Resize *resize = input;
-    return base_open(core, resize->model->template, resize->model->host, resize->resources, resize->model,
-                     progress, error);
+    return (BaseName){ name->org, g_strdup(name->template_name), g_strdup(name->digest), name->resources };
 }
 
-static void resize_free(void *data)
+static void name_clear(BaseName *name)
 {
-    Resize *resize = data;
-    base_unref(resize->model);
-    g_free(resize);
+    g_free((char *)name->template_name);
+    g_free((char *)name->digest);
+}
+
+static bool names_equal(const BaseName *a, const BaseName *b)
+{
+    return resources_equal(a->resources, b->resources) && g_strcmp0(a->digest, b->digest) == 0 &&
+           (!a->digest || (uuid_equal(&a->org, &b->org) && g_str_equal(a->template_name, b->template_name)));
+}
+
+static void *open_other(Core *core, void *input, const Progress *progress, GError **error)
+{
+    const Opening *opening = input;
+    const Base *model = opening->model;
+    if (opening->name.digest)
+        return base_open_built(core, model, &opening->name, progress, error);
+    return base_open(core, model->template, model->host, opening->name.resources, model, progress, error);
+}
+
+static void opening_free(void *data)
+{
+    Opening *opening = data;
+    base_unref(opening->model);
+    name_clear(&opening->name);
+    g_free(opening);
 }
 
 static void entry_free(void *data)
 {
     Entry *entry = data;
+    name_clear(&entry->name);
     job_unref(entry->job);
     g_free(entry);
 }
@@ -135,10 +156,10 @@ void bases_free(Bases *bases)
 /* With the lock held. Drops the least recently used of those that are not being opened. */
 static bool make_room(Bases *bases, GError **error)
 {
-    for (GList *link = bases->others.tail; bases->others.length >= OTHER_SIZES_MAX; link = link->prev) {
+    for (GList *link = bases->others.tail; bases->others.length >= OTHERS_MAX; link = link->prev) {
         if (!link)
             return fail(error, BERTH_ERROR_RATE_LIMITED,
-                        "%d new sizes are booting already; try again shortly", OTHER_SIZES_MAX);
+                        "%d templates and sizes are being loaded already; try again shortly", OTHERS_MAX);
         if (job_has_ended(((Entry *)link->data)->job)) {
             entry_free(link->data);
             g_queue_delete_link(&bases->others, link);
@@ -149,11 +170,11 @@ static bool make_room(Bases *bases, GError **error)
 }
 
 /* With the lock held. */
-static Entry *take_entry(Bases *bases, const Resources *resources)
+static Entry *take_entry(Bases *bases, const BaseName *name)
 {
     for (GList *link = bases->others.head; link; link = link->next) {
         Entry *entry = link->data;
-        if (resources_equal(entry->resources, *resources)) {
+        if (names_equal(&entry->name, name)) {
             g_queue_delete_link(&bases->others, link);
             return entry;
         }
@@ -161,36 +182,49 @@ static Entry *take_entry(Bases *bases, const Resources *resources)
     return NULL;
 }
 
-static Job *resized_job(Bases *bases, Base *model, Resources resources, GError **error)
+static Job *other_job(Bases *bases, Base *model, const BaseName *name, GError **error)
 {
     hold_lock(&bases->lock);
-    Entry *entry = take_entry(bases, &resources);
+    Entry *entry = take_entry(bases, name);
     if (entry && job_failure(entry->job))
         g_clear_pointer(&entry, entry_free);
     if (!entry) {
         if (!make_room(bases, error))
             return NULL;
-        Resize *resize = g_new(Resize, 1);
-        *resize = (Resize){ base_ref(model), resources };
+        Opening *opening = g_new(Opening, 1);
+        *opening = (Opening){ base_ref(model), name_copy(name) };
         entry = g_new(Entry, 1);
-        entry->resources = resources;
-        entry->job = job_start(bases->core, open_resized, resize, resize_free, (GDestroyNotify)base_unref);
+        entry->name = name_copy(name);
+        entry->job = job_start(bases->core, open_other, opening, opening_free, (GDestroyNotify)base_unref);
     }
     entry->used_us = clock_monotonic_us();
     g_queue_push_head(&bases->others, entry);
     return job_ref(entry->job);
 }
 
-Base *bases_get(Bases *bases, const Ctx *ctx, Resources resources, GError **error)
+Base *bases_get(Bases *bases, const Ctx *ctx, const BaseName *name, GError **error)
 {
     g_autoptr(Job) first = default_job(bases, 0);
     Base *base = job_wait(first, ctx, error);
-    if (!base || resources_equal(base->manifest->resources, resources))
+    if (!base || (!name->digest && resources_equal(base->manifest->resources, name->resources)))
         return base ? base_ref(base) : NULL;
 
-    g_autoptr(Job) second = resized_job(bases, base, resources, error);
+    g_autoptr(Job) second = other_job(bases, base, name, error);
     base = second ? job_wait(second, ctx, error) : NULL;
     return base ? base_ref(base) : NULL;
+}
+
+void bases_forget(Bases *bases, const Uuid *org, const char *template_name)
+{
+    hold_lock(&bases->lock);
+    for (GList *link = bases->others.head, *next; link; link = next) {
+        next = link->next;
+        const BaseName *name = &((Entry *)link->data)->name;
+        if (uuid_equal(&name->org, org) && g_strcmp0(name->template_name, template_name) == 0) {
+            entry_free(link->data);
+            g_queue_delete_link(&bases->others, link);
+        }
+    }
 }
 
 Base *bases_peek_default(Bases *bases, GError **error)

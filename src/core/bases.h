@@ -10,10 +10,12 @@ Bases *bases_new(Core *core, VmmHost *host);
 /* After the core's workers have ended. */
 void bases_free(Bases *bases);
 
-/* The default template at this size. Waits for whatever must be built first, and tries again what failed. */
-Base *bases_get(Bases *bases, const Ctx *ctx, Resources resources, GError **error);
+/* Waits for whatever must be built first, and tries again what failed. */
+Base *bases_get(Bases *bases, const Ctx *ctx, const BaseName *name, GError **error);
 /* The default base, or NULL while it is being prepared (UNAVAILABLE) or if that failed. Does not block. */
 Base *bases_peek_default(Bases *bases, GError **error);
+/* Unloads those of a template that has been deleted. */
+void bases_forget(Bases *bases, const Uuid *org, const char *template_name);
 /* What a create that waits is most likely waiting for, or NULL. */
 char *bases_progress(Bases *bases);
 /* The VMM, in the mode in which guests run here. Waits if the first boot has yet to show which that is. */

@@ -15,8 +15,8 @@ typedef struct {
  * paused. */
 Capture *capture_take(Core *core, const Ctx *ctx, Machine *machine, StoreWriter *writer,
                       const Manifest *parent, bool with_memory, GError **error);
-/* Once a capture with memory is the sandbox's head in the catalog: the next leaves out what this one holds.
- * If this fails, the next is only larger. */
+/* Once a capture is in the catalog, and will be the next one's parent: the next leaves out what this one
+ * holds. If this fails, the next is only larger. */
 void capture_settle(Capture *capture, const Ctx *ctx);
 void capture_free(Capture *capture);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Capture, capture_free)

@@ -48,6 +48,12 @@ typedef struct {
         uint32_t max_size; /* how far demand can raise that */
     } pool;
     struct {
+        uint32_t concurrency;
+        int64_t timeout_ms;
+        uint32_t cache_mib; /* of one organization */
+        uint32_t max_image_mib;
+    } builds;
+    struct {
         uint32_t memory_mib; /* 0 is the host's */
         double overcommit;
         uint32_t max_disk_mib; /* of one sandbox */

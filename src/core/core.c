@@ -6,6 +6,7 @@
 #include "core/adopt.h"
 #include "core/authority.h"
 #include "core/bases.h"
+#include "core/builds.h"
 #include "core/egress.h"
 #include "core/egress_log.h"
 #include "core/gateways.h"
@@ -21,6 +22,7 @@
 #include "core/profiles.h"
 #include "core/recovery.h"
 #include "core/storage.h"
+#include "core/template_pools.h"
 #include "keeper/cgroup.h"
 
 /* One machine keeps this name even if its host name changes, so that it still finds its own rows. */
@@ -114,7 +116,8 @@ static bool start_work(Core *core, GError **error)
         return false;
     core->bases = bases_new(core, g_steal_pointer(&host));
     return adopt_all(core, machines, error) && housekeeping_start(core->housekeeping, error) &&
-           pressure_start(core, error) && storage_start_collector(core, error);
+           pressure_start(core, error) && (core->builds = builds_open(core, error)) &&
+           (core->template_pools = template_pools_start(core, error)) && storage_start_collector(core, error);
 }
 
 Core *core_open(const Config *config, GError **error)
@@ -147,6 +150,8 @@ void core_close(Core *core)
     thread_group_join(core->workers);
 
     g_clear_pointer(&core->housekeeping, housekeeping_free);
+    g_clear_pointer(&core->builds, builds_free);
+    g_clear_pointer(&core->template_pools, template_pools_free);
     g_clear_pointer(&core->pools, pools_free);
     g_clear_pointer(&core->visits, visits_free);
     g_clear_pointer(&core->bases, bases_free);

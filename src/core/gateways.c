@@ -26,7 +26,7 @@
 
 typedef struct {
     Core *core;
-    Sandbox *sandbox;
+    Sandbox *sandbox; /* NULL for a build's machine */
     Machine *machine;
     Uuid org;
     Channel *awaiting; /* readable once there are decisions; for the one thread that listens */
@@ -53,7 +53,7 @@ static Link *link_ref(Link *link)
 static void link_clear(void *data)
 {
     Link *link = data;
-    sandbox_unref(link->sandbox);
+    g_clear_pointer(&link->sandbox, sandbox_unref);
     machine_unref(link->machine);
     g_clear_pointer(&link->awaiting, channel_free);
     sandbox_row_free(link->row);
@@ -87,7 +87,7 @@ static Link *link_add(Core *core, Sandbox *sandbox, Machine *machine, const Sand
     Link *link = g_atomic_rc_box_new(Link);
     *link = (Link){
         .core = core,
-        .sandbox = sandbox_ref(sandbox),
+        .sandbox = sandbox ? sandbox_ref(sandbox) : NULL,
         .machine = machine_ref(machine),
         .org = row->org,
         .issued_wall_us = clock_wall_us(),
@@ -133,7 +133,7 @@ static bool has_ended(const Link *link)
 
 static IdText name_of(const Link *link)
 {
-    return id_format(ID_SANDBOX, sandbox_id(link->sandbox));
+    return link->sandbox ? id_format(ID_SANDBOX, sandbox_id(link->sandbox)) : (IdText){ "a build" };
 }
 
 static bool issuer_is_old(const Link *link)
@@ -302,6 +302,24 @@ bool gateways_collect(Core *core, const Ctx *ctx, Sandbox *sandbox, GError **err
         return true;
     machine_explain(machine, &failure);
     return has_ended(link) || fail_with(error, failure);
+}
+
+bool gateways_lend(Core *core, const Ctx *ctx, Machine *machine, const SandboxRow *row, GError **error)
+{
+    g_autoptr(Link) link = link_add(core, NULL, machine, row);
+    hold_lock(&link->turn);
+    return configure(link, ctx, error);
+}
+
+GPtrArray *gateways_take_decisions(Core *core, const Ctx *ctx, Machine *machine, GError **error)
+{
+    Ctx bounded = ctx_with_timeout(ctx, KEEPER_TIMEOUT_MS);
+    g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(Channel) channel = machine_request(machine, &bounded, KEEPER_COLLECT, error);
+    bool taken = channel && receive_decisions(channel, &bounded, entries, &(KeeperTraffic){ 0 }, error) &&
+                 channel_send(channel, &bounded, KEEPER_SETTLE, NULL, NULL, error) &&
+                 keeper_expect(channel, &bounded, KEEPER_OK, NULL, NULL, error);
+    return taken ? g_steal_pointer(&entries) : NULL;
 }
 
 void gateways_stop_machine(Core *core, Machine *machine, const char *reason)

@@ -17,6 +17,10 @@ void gateways_adopt(Core *core, Sandbox *sandbox, Machine *machine, const Sandbo
 /* Gives it the row's policy, with today's secrets, profiles and settings, and returns when the connections
  * that those forbid have been reset. If that fails it is tried again later. */
 bool gateways_configure(Core *core, const Ctx *ctx, Machine *machine, const SandboxRow *row, GError **error);
+/* For a build's machine, which is never claimed. Only the row's ids and policy matter. */
+bool gateways_lend(Core *core, const Ctx *ctx, Machine *machine, const SandboxRow *row, GError **error);
+/* Such a machine's decisions since the last call, as an array of EgressEntry. */
+GPtrArray *gateways_take_decisions(Core *core, const Ctx *ctx, Machine *machine, GError **error);
 /* Once a secret's change is in the catalog: configures each gateway whose policy names it. Fails with
  * UNAVAILABLE. */
 bool gateways_reread_secret(Core *core, const Uuid *org, const char *name, GError **error);

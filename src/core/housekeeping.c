@@ -2,6 +2,7 @@
 
 #include "base/bell.h"
 #include "core/bases.h"
+#include "core/builds.h"
 #include "core/command_session.h"
 #include "core/egress_log.h"
 #include "core/gateways.h"
@@ -120,7 +121,7 @@ static bool sweep(Core *core, GError **error)
 {
     return bases_maintain(core->bases, error) && expire_operations(core, error) &&
            idempotency_expire(core, &core->ctx, error) && command_sessions_expire(core, &core->ctx, error) &&
-           egress_logs_expire(core, error);
+           egress_logs_expire(core, error) && build_cache_expire(core, error);
 }
 
 static void housekeeping_main(void *data)

@@ -35,6 +35,8 @@ struct Core {
     struct MemoryImages *memory_images;
     struct Bases *bases;
     struct Pools *pools;
+    struct TemplatePools *template_pools;
+    struct Builds *builds;
     struct Visits *visits;
     struct Housekeeping *housekeeping;
     /* More at once than these let through would only slow each other down, and take more memory. */

@@ -1,6 +1,7 @@
 #include "core/operation.h"
 
 #include "base/cleanup.h"
+#include "catalog/bases.h"
 #include "core/housekeeping.h"
 #include "core/internal.h"
 
@@ -25,6 +26,7 @@ static void drop_extras(Operation *operation)
     g_clear_pointer(&operation->writer, store_writer_free);
     g_clear_pointer(&operation->snapshot, snapshot_row_free);
     operation->source = (Uuid){ 0 };
+    operation->base = NULL;
     operation->metadata_changed = operation->policy_changed = operation->durable = false;
 }
 
@@ -70,9 +72,19 @@ static bool check_source(Txn *txn, const Uuid *org, const Uuid *source, GError *
     return row != NULL;
 }
 
+static bool check_base(Txn *txn, const Digest *key, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(GBytes) root = key ? base_row_root(txn, key, &failure) : NULL;
+    if (error_is(failure, BERTH_ERROR_NOT_FOUND))
+        return fail_field(error, BERTH_ERROR_NOT_FOUND, "template", "the template has been deleted");
+    return !failure || fail_with(error, failure);
+}
+
 static bool write_changes(Txn *txn, const Operation *operation, GError **error)
 {
     return check_source(txn, &operation->draft->org, &operation->source, error) &&
+           check_base(txn, operation->base, error) &&
            (!operation->writer || store_writer_commit(operation->writer, txn, error)) &&
            (!operation->snapshot || snapshot_row_insert(txn, operation->snapshot, error)) &&
            sandbox_row_update(txn, operation->draft, error) &&

@@ -18,6 +18,7 @@ typedef struct {
     SnapshotRow *snapshot; /* a new one; or NULL */
     Capture *capture;      /* to settle, since the draft's head now holds it; or NULL */
     Uuid source;           /* a snapshot whose root the draft has taken, which must still exist; or nil */
+    const Digest *base;    /* the same for a built template's base, by its key; or NULL */
     json_t *result;
 } Operation;
 

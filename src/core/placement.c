@@ -29,14 +29,14 @@ void placement_release(Core *core, Sandbox *sandbox)
 
 /* A guest that was saved from this very sandbox keeps its identity. */
 static bool hand_over(const Operation *operation, const Ctx *ctx, Machine *machine, const Manifest *manifest,
-                      GError **error)
+                      const TemplateConfig *config, GError **error)
 {
     const SandboxRow *draft = operation->draft;
     g_autoptr(GBytes) env = spec_open_env(operation->core, ctx, draft, error);
     if (!env)
         return false;
     Identity identity = { &draft->id,
-                          manifest->user,
+                          config,
                           { g_bytes_get_data(env, NULL), (uint32_t)g_bytes_get_size(env) } };
     bool was_in_use = manifest_has_memory(manifest) && !uuid_is_nil(&manifest->sandbox);
     bool is_itself = was_in_use && uuid_equal(&manifest->sandbox, &draft->id);
@@ -51,7 +51,7 @@ static Machine *from_pool(const Operation *operation, const Ctx *ctx, Base *base
 {
     g_autoptr(MachineOnTrial) machine = pools_take(operation->core->pools, base);
     g_autoptr(GError) error = NULL;
-    if (!machine || hand_over(operation, ctx, machine, base->manifest, &error))
+    if (!machine || hand_over(operation, ctx, machine, base->manifest, base->config, &error))
         return g_steal_pointer(&machine);
     if (ctx_check(ctx, NULL))
         log_warning("passing over a pooled machine: %s", error->message);
@@ -71,10 +71,11 @@ static Machine *start_in_turn(Core *core, const Ctx *ctx, const Manifest *manife
 }
 
 static Machine *from_manifest(const Operation *operation, const Ctx *ctx, const Manifest *manifest,
-                              StartOptions options, GError **error)
+                              const TemplateConfig *config, StartOptions options, GError **error)
 {
     g_autoptr(MachineOnTrial) machine = start_in_turn(operation->core, ctx, manifest, options, error);
-    return machine && hand_over(operation, ctx, machine, manifest, error) ? g_steal_pointer(&machine) : NULL;
+    return machine && hand_over(operation, ctx, machine, manifest, config, error) ? g_steal_pointer(&machine)
+                                                                                  : NULL;
 }
 
 typedef struct {
@@ -85,12 +86,6 @@ typedef struct {
     const char *reason;
 } Arrival;
 
-static void replace_text(char **field, const char *text)
-{
-    g_free(*field);
-    *field = g_strdup(text);
-}
-
 /* Takes the machine. */
 static bool install(Operation *operation, Machine *given, const Arrival *arrival, GError **error)
 {
@@ -100,9 +95,9 @@ static bool install(Operation *operation, Machine *given, const Arrival *arrival
     draft->held = draft->head_is_current = false;
     draft->machine = *machine_id(trial);
     draft->accelerated = arrival->host->accelerated;
-    replace_text(&draft->failure, NULL);
-    replace_text(&draft->runtime, arrival->host->name);
-    replace_text(&draft->template_digest, arrival->manifest->template_digest);
+    text_replace(&draft->failure, NULL);
+    text_replace(&draft->runtime, arrival->host->name);
+    text_replace(&draft->template_digest, arrival->manifest->template_digest);
     g_bytes_unref(draft->origin);
     draft->origin = g_bytes_ref(draft->head);
 
@@ -132,9 +127,11 @@ bool placement_start_fresh(Operation *operation, const Ctx *ctx, GError **error)
     Core *core = operation->core;
     SandboxRow *draft = operation->draft;
     Arrival arrival = { .began_us = clock_monotonic_us(), .source = "the pool" };
-    g_autoptr(Base) base = bases_get(core->bases, ctx, draft->resources, error);
+    BaseName name = { draft->org, draft->template_name, draft->template_digest, draft->resources };
+    g_autoptr(Base) base = bases_get(core->bases, ctx, &name, error);
     if (!base || !(draft->head = root_seal(core, ctx, &draft->org, &base->root, error)))
         return false;
+    operation->base = name.digest ? &base->key : NULL;
     arrival.manifest = base->manifest;
     arrival.host = base->host;
     draft->epoch++;
@@ -143,8 +140,8 @@ bool placement_start_fresh(Operation *operation, const Ctx *ctx, GError **error)
     Machine *machine = from_pool(operation, ctx, base);
     if (!machine) {
         arrival.source = "its base";
-        machine = from_manifest(operation, ctx, base->manifest, (StartOptions){ base->host, base->template },
-                                error);
+        machine = from_manifest(operation, ctx, base->manifest, base->config,
+                                (StartOptions){ base->host, base->template }, error);
     }
     pools_end_start(core->pools);
     return machine && install(operation, machine, &arrival, error);
@@ -169,7 +166,9 @@ static bool start_from_head(Operation *operation, const Ctx *ctx, bool memory, u
     SandboxRow *draft = operation->draft;
     int64_t began_us = clock_monotonic_us();
     g_autoptr(Manifest) manifest = root_load(core, ctx, &draft->org, draft->head, error);
-    g_autoptr(VmmHost) best = manifest ? bases_host(core->bases, ctx, error) : NULL;
+    g_autoptr(TemplateConfig) config =
+        manifest ? template_config_get(core->store, ctx, manifest, error) : NULL;
+    g_autoptr(VmmHost) best = config ? bases_host(core->bases, ctx, error) : NULL;
     if (!best)
         return false;
     /* The sizes differ in a sandbox that was to boot from a snapshot's disk, and failed before it did. */
@@ -182,8 +181,9 @@ static bool start_from_head(Operation *operation, const Ctx *ctx, bool memory, u
 
     g_autoptr(Base) current = bases_peek_default(core->bases, NULL);
     pools_begin_start(core->pools);
-    Machine *machine = from_manifest(
-        operation, ctx, manifest, (StartOptions){ host, current ? current->template : NULL, copies }, error);
+    Machine *machine =
+        from_manifest(operation, ctx, manifest, config,
+                      (StartOptions){ host, current ? current->template : NULL, copies }, error);
     pools_end_start(core->pools);
     Arrival arrival = { manifest, host, boots ? "a snapshot's disk" : "a snapshot", began_us, reason };
     return machine && install(operation, machine, &arrival, error);
@@ -208,7 +208,7 @@ void placement_vacate(SandboxRow *draft, SandboxState state)
     draft->state = state;
     draft->machine = (Uuid){ 0 };
     g_clear_pointer(&draft->origin, g_bytes_unref);
-    replace_text(&draft->failure, NULL);
+    text_replace(&draft->failure, NULL);
 }
 
 void placement_stop(Operation *operation, const char *reason)

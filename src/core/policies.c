@@ -3,9 +3,11 @@
 #include "core/internal.h"
 #include "core/orgs.h"
 #include "core/profiles.h"
+#include "core/roots.h"
 #include "core/sandbox.h"
 #include "core/secrets.h"
 #include "core/spec.h"
+#include "core/template_config.h"
 #include "gateway/credential.h"
 
 #include <string.h>
@@ -221,12 +223,14 @@ bool policy_add_variables(Core *core, const Ctx *ctx, const Uuid *org, const Uui
     if (offered->len == 0)
         return true;
     g_autoptr(GBytes) env = spec_open_env(core, ctx, row, error);
-    if (!env)
+    g_autoptr(Manifest) head = env ? root_load(core, ctx, org, row->head, error) : NULL;
+    g_autoptr(TemplateConfig) template = head ? template_config_get(core->store, ctx, head, error) : NULL;
+    if (!template)
         return false;
     StringList own = { g_bytes_get_data(env, NULL), (uint32_t)g_bytes_get_size(env) };
     for (const char *each = offered->str; each < offered->str + offered->len; each += strlen(each) + 1) {
         g_autofree char *name = g_strndup(each, strcspn(each, "="));
-        if (!secret_find(own, name))
+        if (!secret_find(own, name) && !g_environ_getenv(template->env, name))
             g_string_append_len(variables, each, (gssize)strlen(each) + 1);
     }
     return true;

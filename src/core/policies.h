@@ -26,7 +26,7 @@ Policy *policy_open(Core *core, const Ctx *ctx, const SandboxRow *row, GError **
 Digest policy_tag(const SandboxRow *row);
 
 /* Appends the variables that point a command at the mirrors which its sandbox may use, except those that the
- * sandbox has values of its own for. They are packed as a StringList is. */
+ * sandbox or its template has values for. They are packed as a StringList is. */
 bool policy_add_variables(Core *core, const Ctx *ctx, const Uuid *org, const Uuid *id, GString *variables,
                           GError **error);
 

@@ -6,7 +6,11 @@
 #include "core/internal.h"
 #include "core/prime.h"
 
-#define POOLS_MAX 8
+#include <string.h>
+
+#define POOLS_MAX 32
+/* A template's programs are its owner's, and must not hold up the other pools for long. */
+#define WARM_TIMEOUT_MS (2 * MS_PER_MINUTE)
 #define DEMAND_WINDOW_US (60 * US_PER_SECOND)
 #define UNUSED_LIFETIME_US (600 * US_PER_SECOND)
 /* After a miss, machines are wanted soon more than they are wanted thoroughly warm. */
@@ -21,7 +25,7 @@
 
 typedef struct {
     Base *base;
-    bool pinned;
+    bool pinned, retired;
     GQueue ready;     /* of Machine, the oldest first */
     GArray *asked_us; /* the times of the latest creates, the oldest first */
     int64_t used_us, missed_us, retry_us;
@@ -34,7 +38,8 @@ struct Pools {
     _Atomic unsigned starting, calls;
 
     pthread_mutex_t lock;
-    GPtrArray *all; /* of Pool; only the refilling thread removes one */
+    GPtrArray *all;    /* of Pool; only the refilling thread removes one */
+    GPtrArray *orders; /* or NULL */
 };
 
 static void pool_free(void *data)
@@ -46,11 +51,16 @@ static void pool_free(void *data)
     g_free(pool);
 }
 
+static bool same_base(const Base *a, const Base *b)
+{
+    return memcmp(&a->root, &b->root, sizeof a->root) == 0;
+}
+
 /* With the lock held. NULL if pools are off, or there are too many. */
 static Pool *pool_for(Pools *pools, Base *base)
 {
     for (guint i = 0; i < pools->all->len; i++)
-        if (((Pool *)pools->all->pdata[i])->base == base)
+        if (same_base(((Pool *)pools->all->pdata[i])->base, base))
             return pools->all->pdata[i];
     if (pools->core->config->pool.size == 0 || pools->all->len >= POOLS_MAX)
         return NULL;
@@ -67,6 +77,55 @@ void pools_pin(Pools *pools, Base *base)
     Pool *pool = pool_for(pools, base);
     if (pool)
         pool->pinned = true;
+    bell_ring(&pools->bell);
+}
+
+void pool_order_free(PoolOrder *order)
+{
+    g_free(order->template_name);
+    g_clear_pointer(&order->base, base_unref);
+    g_free(order);
+}
+
+void pools_set_orders(Pools *pools, GPtrArray *orders)
+{
+    g_autoptr(GPtrArray) former = NULL;
+    hold_lock(&pools->lock);
+    former = pools->orders;
+    pools->orders = orders;
+    for (guint i = 0; i < orders->len; i++)
+        if (((PoolOrder *)orders->pdata[i])->base)
+            pool_for(pools, ((PoolOrder *)orders->pdata[i])->base);
+    bell_ring(&pools->bell);
+}
+
+GPtrArray *pools_bases(Pools *pools)
+{
+    GPtrArray *bases = g_ptr_array_new_with_free_func((GDestroyNotify)base_unref);
+    hold_lock(&pools->lock);
+    for (guint i = 0; i < pools->all->len; i++)
+        g_ptr_array_add(bases, base_ref(((Pool *)pools->all->pdata[i])->base));
+    return bases;
+}
+
+void pools_retire(Pools *pools, const Base *base)
+{
+    hold_lock(&pools->lock);
+    for (guint i = 0; i < pools->all->len; i++) {
+        Pool *pool = pools->all->pdata[i];
+        pool->retired |= same_base(pool->base, base);
+    }
+    bell_ring(&pools->bell);
+}
+
+void pools_expect(Pools *pools, Base *base)
+{
+    hold_lock(&pools->lock);
+    Pool *pool = pool_for(pools, base);
+    if (pool) {
+        pool->used_us = clock_monotonic_us();
+        pool->retired = false;
+    }
     bell_ring(&pools->bell);
 }
 
@@ -116,16 +175,31 @@ void pools_review(Pools *pools)
     bell_ring(&pools->bell);
 }
 
+/* With the lock held. NULL if its template has none. */
+static const PoolOrder *find_order(const Pools *pools, const Base *base)
+{
+    for (guint i = 0; pools->orders && i < pools->orders->len; i++) {
+        const PoolOrder *order = pools->orders->pdata[i];
+        if (uuid_equal(&order->org, &base->org) &&
+            g_str_equal(order->template_name, base->manifest->template_name))
+            return order;
+    }
+    return NULL;
+}
+
 /* With the lock held. */
 static guint pool_target(const Pools *pools, const Pool *pool)
 {
     int64_t now_us = clock_monotonic_us();
-    if (!pool->pinned && now_us - pool->used_us > UNUSED_LIFETIME_US)
+    const PoolOrder *order = find_order(pools, pool->base);
+    bool ordered = order && order->base && same_base(order->base, pool->base);
+    bool unused = pool->retired || !pool->used_us || now_us - pool->used_us > UNUSED_LIFETIME_US;
+    if ((order && order->size == 0) || (unused && !pool->pinned && !ordered))
         return 0;
     guint demand = 0;
     for (guint i = 0; i < pool->asked_us->len; i++)
         demand += now_us - g_array_index(pool->asked_us, int64_t, i) < DEMAND_WINDOW_US;
-    return MAX(pools->core->config->pool.size, demand);
+    return MAX(ordered ? order->size : pools->core->config->pool.size, demand);
 }
 
 /* Moves machines that have died, or are no longer wanted, to `surplus`. */
@@ -186,9 +260,9 @@ static bool in_a_hurry(Pools *pools, const Pool *pool)
 /* Goes through what a new sandbox will, so that the VMM has translated that code and faulted in its pages. */
 static Machine *make_warm(Pools *pools, const Pool *pool, GError **error)
 {
-    const Ctx *ctx = &pools->core->ctx;
+    const Ctx bounded = ctx_with_timeout(&pools->core->ctx, WARM_TIMEOUT_MS), *ctx = &bounded;
     const Template *template = pool->base->template;
-    const Identity nobody = { .user = template->user };
+    const Identity nobody = { .config = pool->base->config };
     g_autoptr(MachineOnTrial) machine =
         yield(pools, error) ? base_start_machine(pools->core, ctx, pool->base, error) : NULL;
     if (!machine || !prime_start(machine, ctx, &nobody, false, error))
@@ -220,7 +294,7 @@ static void refill(Pools *pools, Pool *pool)
         ready = pool->ready.length;
         target = pool_target(pools, pool);
     }
-    log_debug("pool of %s with %u vCPU and %u MiB: %u of %u ready", pool->base->template->name,
+    log_debug("pool of %s with %u vCPU and %u MiB: %u of %u ready", pool->base->manifest->template_name,
               pool->base->manifest->resources.vcpus, pool->base->manifest->resources.memory_mib, ready,
               target);
 }
@@ -255,6 +329,7 @@ Pools *pools_new(Core *core, GError **error)
 
 void pools_free(Pools *pools)
 {
+    g_clear_pointer(&pools->orders, g_ptr_array_unref);
     g_ptr_array_unref(pools->all);
     bell_clear(&pools->bell);
     g_free(pools);

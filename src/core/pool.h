@@ -14,6 +14,26 @@ void pools_free(Pools *pools);
 
 /* Keeps a pool for this base whether or not it is asked for. */
 void pools_pin(Pools *pools, Base *base);
+
+#define POOLS_STANDING_MAX 24
+
+/* A template that has a pool size of its own. */
+typedef struct {
+    Uuid org;
+    char *template_name;
+    uint32_t size; /* 0 is no pool for any of its bases */
+    Base *base;    /* which is to have that many, asked for or not; or NULL */
+} PoolOrder;
+
+void pool_order_free(PoolOrder *order);
+/* Takes an array of them, which replaces the last. */
+void pools_set_orders(Pools *pools, GPtrArray *orders);
+/* The bases that have pools, in an array that holds a reference to each. */
+GPtrArray *pools_bases(Pools *pools);
+/* The first empties a pool. The second fills one as though it had just been used. */
+void pools_retire(Pools *pools, const Base *base);
+void pools_expect(Pools *pools, Base *base);
+
 /* A paused machine, or NULL. Either way it counts as demand for the base. */
 Machine *pools_take(Pools *pools, Base *base);
 

@@ -9,22 +9,12 @@
 #define CLOCK_LAG_MAX_US (20 * US_PER_MS)
 #define CLOCK_TIMEOUT_MS (5 * MS_PER_SECOND)
 
-static bool exchange(AgentCall *call, const Ctx *ctx, uint8_t type, CodecFunc *func, const void *message,
-                     GError **error)
-{
-    if (!agent_call_send(call, ctx, type, func, message, error) ||
-        !agent_call_expect(call, ctx, GUEST_OK, NULL, NULL, error))
-        return false;
-    agent_call_finish(call);
-    return true;
-}
-
 static bool send_start(Machine *machine, const Ctx *ctx, GuestStart *start, GError **error)
 {
     g_autoptr(AgentCall) call = agent_call_open_machine(machine, ctx, error);
     crypto_random(start->seed, sizeof start->seed);
     start->wall_us = clock_wall_us();
-    return call && exchange(call, ctx, GUEST_START, guest_start_codec, start, error);
+    return call && agent_call_exchange(call, ctx, GUEST_START, guest_start_codec, start, error);
 }
 
 /* The guest's clock is left behind by as long as the frame took to reach it, and the first after a restore is
@@ -46,8 +36,14 @@ bool prime_start(Machine *machine, const Ctx *ctx, const Identity *identity, boo
     Uuid boot_id = uuid_random();
     start.flags |= GUEST_START_IDENTITY;
     start.hostname = hostname;
-    start.user = identity->user;
-    start.env = identity->env;
+    g_autoptr(GString) env = g_string_new(NULL);
+    if (identity->config) {
+        start.user = identity->config->user;
+        start.cwd = identity->config->workdir;
+        string_list_pack(env, (const char *const *)identity->config->env);
+    }
+    g_string_append_len(env, identity->env.data, identity->env.size);
+    start.env = (StringList){ env->str, (uint32_t)env->len };
     memcpy(start.machine_id, id->bytes, sizeof start.machine_id);
     memcpy(start.boot_id, boot_id.bytes, sizeof start.boot_id);
     return start_on_time(machine, ctx, &start, error);
@@ -56,7 +52,7 @@ bool prime_start(Machine *machine, const Ctx *ctx, const Identity *identity, boo
 bool prime_trust(Machine *machine, const Ctx *ctx, const GuestTrust *trust, GError **error)
 {
     g_autoptr(AgentCall) call = agent_call_open_machine(machine, ctx, error);
-    return (call && exchange(call, ctx, GUEST_TRUST, guest_trust_codec, trust, error)) ||
+    return (call && agent_call_exchange(call, ctx, GUEST_TRUST, guest_trust_codec, trust, error)) ||
            fail_prefix(error, "cannot make the guest trust the gateway");
 }
 
@@ -79,7 +75,7 @@ bool prime_run(Machine *machine, const Ctx *ctx, const char *const *argv, GError
     for (Frame frame = { 0 }; frame.type != GUEST_EXITED;) {
         g_autoptr(GError) failure = NULL;
         if (!agent_call_receive(call, &bounded, &frame, &failure))
-            return error_is(failure, BERTH_ERROR_NOT_FOUND) || fail_with(error, failure);
+            return error_field(failure) || fail_with(error, failure);
     }
     agent_call_finish(call);
     return true;
@@ -90,5 +86,5 @@ void prime_sync(Machine *machine, const Ctx *ctx, int64_t timeout_ms)
     Ctx brief = ctx_with_timeout(ctx, timeout_ms);
     g_autoptr(AgentCall) call = agent_call_open_machine(machine, &brief, NULL);
     if (call)
-        exchange(call, &brief, GUEST_SYNC, NULL, NULL, NULL);
+        agent_call_exchange(call, &brief, GUEST_SYNC, NULL, NULL, NULL);
 }

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "core/machine.h"
+#include "core/template_config.h"
 #include "wire/guest.h"
 
 typedef struct {
-    const Uuid *sandbox; /* NULL for a machine that belongs to nobody yet */
-    const char *user;
-    StringList env;
+    const Uuid *sandbox;          /* NULL for a machine that belongs to nobody yet */
+    const TemplateConfig *config; /* NULL is root, in its home */
+    StringList env;               /* over the template's */
 } Identity;
 
 /* For a guest that has just been started or claimed, before anybody else may use it. Sets the clock and
@@ -24,5 +25,5 @@ void prime_clock(Machine *machine, const Ctx *ctx);
 void prime_sync(Machine *machine, const Ctx *ctx, int64_t timeout_ms);
 
 /* Runs a command for the caches that it fills, in the guest and in the VMM. Its output and exit code do not
- * matter, nor does it if the template lacks the program. */
+ * matter, nor does it if the template lacks the program or cannot run it. */
 bool prime_run(Machine *machine, const Ctx *ctx, const char *const *argv, GError **error);

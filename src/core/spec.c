@@ -8,6 +8,7 @@
 #include "core/policies.h"
 #include "core/roots.h"
 #include "core/snapshots.h"
+#include "core/template_names.h"
 
 #include <string.h>
 
@@ -84,8 +85,8 @@ GBytes *spec_open_env(Core *core, const Ctx *ctx, const SandboxRow *row, GError 
     return org_open(core, ctx, &row->org, purpose, row->sealed_env, error);
 }
 
-static bool resolve_resources(const Config *config, Resources asked, Resources defaults, Resources *out,
-                              GError **error)
+bool spec_resolve_resources(const Config *config, Resources asked, Resources defaults, Resources *out,
+                            GError **error)
 {
     *out = (Resources){
         .vcpus = asked.vcpus ? asked.vcpus : defaults.vcpus,
@@ -105,17 +106,6 @@ static bool resolve_resources(const Config *config, Resources asked, Resources d
                           "a disk can have at most %u MiB here ([capacity] max_disk_mib), not %u",
                           most_disk_mib, out->disk_mib);
     return true;
-}
-
-static bool check_digest(Core *core, const TemplateChoice *choice, GError **error)
-{
-    if (!choice->digest)
-        return true;
-    g_autoptr(Base) base = bases_peek_default(core->bases, error);
-    if (base && g_ascii_strcasecmp(base->template->digest, choice->digest) != 0)
-        return fail_field(error, BERTH_ERROR_NOT_FOUND, "template", "the template %s is %s here, not %s",
-                          choice->name, base->template->digest, choice->digest);
-    return base != NULL;
 }
 
 static bool check_interval(int64_t interval_ms, GError **error)
@@ -142,13 +132,15 @@ static SandboxRow *row_new(const Core *core, const Uuid *org)
     return row;
 }
 
-static bool take_template(Core *core, const SandboxSpec *spec, SandboxRow *row, GError **error)
+static bool take_template(Core *core, const Ctx *ctx, const SandboxSpec *spec, SandboxRow *row,
+                          GError **error)
 {
-    TemplateChoice choice;
-    if (!template_choose(spec->template_ref, &choice, error) || !check_digest(core, &choice, error))
+    g_autoptr(BuildRow) build = template_resolve(core, ctx, &row->org, spec->template_ref, error);
+    if (!build)
         return false;
-    row->template_name = g_strdup(choice.name);
-    return resolve_resources(core->config, spec->resources, choice.defaults, &row->resources, error);
+    row->template_name = g_strdup(build->template_name);
+    row->template_digest = g_strdup(build->digest);
+    return spec_resolve_resources(core->config, spec->resources, build->resources, &row->resources, error);
 }
 
 static bool take_snapshot(Core *core, const Ctx *ctx, const SandboxSpec *spec, SandboxRow *row,
@@ -159,7 +151,7 @@ static bool take_snapshot(Core *core, const Ctx *ctx, const SandboxSpec *spec, S
     g_autoptr(SnapshotRow) snapshot =
         snapshot_get(core, ctx, &(Caller){ .org = row->org }, spec->snapshot, error);
     if (!snapshot ||
-        !resolve_resources(core->config, spec->resources, snapshot->resources, &row->resources, error))
+        !spec_resolve_resources(core->config, spec->resources, snapshot->resources, &row->resources, error))
         return false;
     bool restores = snapshot->has_memory && !spec->boot;
     if (restores && !resources_equal(row->resources, snapshot->resources))
@@ -198,8 +190,8 @@ SandboxRow *spec_to_row(Core *core, const Ctx *ctx, const Caller *caller, const 
                           policy_seal(core, ctx, spec->policy, row, error)))
         return NULL;
     g_autoptr(GBytes) env = g_string_free_to_bytes(g_steal_pointer(&packed));
-    bool taken =
-        spec->snapshot ? take_snapshot(core, ctx, spec, row, error) : take_template(core, spec, row, error);
+    bool taken = spec->snapshot ? take_snapshot(core, ctx, spec, row, error)
+                                : take_template(core, ctx, spec, row, error);
     return taken && seal_env(core, ctx, env, row, error) ? g_steal_pointer(&row) : NULL;
 }
 

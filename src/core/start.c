@@ -86,7 +86,7 @@ static bool plan_disk(Start *start, int index, uint64_t size_bytes, int file_fd,
 static bool plan_disks(Start *start, const Template *local, GError **error)
 {
     const Manifest *manifest = start->manifest;
-    bool has_root = local && g_str_equal(local->digest, manifest->template_digest);
+    bool has_root = local && digest_equal(&local->root_disk_digest, &manifest->template_disk_digest);
     bool has_system = local && digest_equal(&local->system_disk_digest, &manifest->system_disk_digest);
     start->stored = stored_disks_of(manifest);
     int feed_fd;

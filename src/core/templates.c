@@ -2,14 +2,8 @@
 
 #include "base/cleanup.h"
 #include "base/fs.h"
-#include "base/text.h"
 
-#include <string.h>
-
-#define DIGEST_LEAD "sha256:"
-#define REFERENCE_MAX_BYTES 256
-
-static const Resources default_resources = { .vcpus = 1, .memory_mib = 512, .disk_mib = 16 * 1024 };
+const Resources template_default_resources = { .vcpus = 1, .memory_mib = 512, .disk_mib = 16 * 1024 };
 
 static const char *const *const default_warm_commands[] = {
     (const char *const[]){ "sh", "-c", "echo", NULL },
@@ -50,6 +44,7 @@ Template *template_open_default(const Config *config, const Ctx *ctx, const Prog
     *template = (Template){
         .name = TEMPLATE_DEFAULT,
         .digest = g_strconcat(DIGEST_LEAD, digest_format(&images->base_digest).text, NULL),
+        .root_disk_digest = images->base_digest,
         .system_disk_digest = images->kernel_digest,
         .user = "user",
         .warm_commands = default_warm_commands,
@@ -69,30 +64,4 @@ Template *template_open_default(const Config *config, const Ctx *ctx, const Prog
     };
     template->system_digest = crypto_sha256(parts, sizeof parts);
     return g_steal_pointer(&template);
-}
-
-static bool is_digest(const char *text)
-{
-    Digest digest;
-    return g_str_has_prefix(text, DIGEST_LEAD) &&
-           hex_decode(text + strlen(DIGEST_LEAD), &digest, sizeof digest);
-}
-
-bool template_choose(const char *reference, TemplateChoice *choice, GError **error)
-{
-    reference = reference ? reference : TEMPLATE_DEFAULT;
-    const char *rest = reference + strcspn(reference, ":@");
-    if (rest == reference || strlen(reference) > REFERENCE_MAX_BYTES || (*rest == ':' && !rest[1]) ||
-        (*rest == '@' && !is_digest(rest + 1)))
-        return fail_field(error, BERTH_ERROR_INVALID, "template",
-                          "\"%.100s\" is not a template; write name, name:tag or name@sha256:HEX", reference);
-
-    g_autofree char *name = g_strndup(reference, (size_t)(rest - reference));
-    bool known_name = g_str_equal(name, TEMPLATE_DEFAULT) || g_str_equal(name, "seed");
-    bool known_tag = *rest != ':' || g_str_equal(rest, ":latest") || g_str_equal(rest, ":default");
-    if (!known_name || !known_tag)
-        return fail_field(error, BERTH_ERROR_NOT_FOUND, "template",
-                          "there is no template \"%s\"; this server has \"" TEMPLATE_DEFAULT "\"", reference);
-    *choice = (TemplateChoice){ TEMPLATE_DEFAULT, *rest == '@' ? rest + 1 : NULL, default_resources };
-    return true;
 }

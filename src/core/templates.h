@@ -1,4 +1,4 @@
-/* Templates: the unbooted images that sandboxes are made from. */
+/* The `base` template's files, whose kernel and agent all other templates (template_names.h) use too. */
 #pragma once
 
 #include "base/crypto.h"
@@ -7,13 +7,16 @@
 #include "image/system.h"
 
 #define TEMPLATE_DEFAULT "base"
+#define DIGEST_LEAD "sha256:"
+
+extern const Resources template_default_resources;
 
 /* Immutable. Its descriptors are read-only, and stay good if the cache is rebuilt or emptied. */
 typedef struct {
     const char *name;
     char *digest;         /* "sha256:HEX": identifies the root disk, but is not the file's SHA-256 */
     Digest system_digest; /* of the kernel, its modules and the agent */
-    Digest system_disk_digest;
+    Digest root_disk_digest, system_disk_digest;
     const char *user;
     /* Commands that its sandboxes are likely to run first. Ends with NULL. */
     const char *const *const *warm_commands;
@@ -27,12 +30,3 @@ Template *template_open_default(const Config *config, const Ctx *ctx, const Prog
 Template *template_ref(Template *template);
 void template_unref(Template *template);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Template, template_unref)
-
-typedef struct {
-    const char *name;
-    const char *digest; /* that the reference insists on, pointing into it; or NULL */
-    Resources defaults;
-} TemplateChoice;
-
-/* `reference` is name, name:tag or name@sha256:HEX; NULL is the default. Fails with INVALID or NOT_FOUND. */
-bool template_choose(const char *reference, TemplateChoice *choice, GError **error);

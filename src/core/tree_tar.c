@@ -156,6 +156,8 @@ static bool describe(TarReader *reader, struct archive_entry *member, GError **e
     reader->entry = (GuestEntry){
         .path = reader->path,
         .mode = type | (archive_entry_perm(member) & 07777),
+        .uid = (uint32_t)archive_entry_uid(member),
+        .gid = (uint32_t)archive_entry_gid(member),
         .size_bytes = reader->contents_left,
         .modified_us = seconds * US_PER_SECOND + archive_entry_mtime_nsec(member) / 1000,
         .link_target = reader->link_target,

@@ -43,6 +43,9 @@ typedef struct {
  * perhaps ":443" or ":80,8080". Leaves `allow` false. Fails with INVALID. */
 bool rule_parse(const char *text, Rule *rule, GError **error);
 char *rule_format(const Rule *rule);
+/* The --allow option that would admit HOST or HOST:PORT, or NULL. It is safe to paste into a shell, although
+ * a guest chose the host. */
+char *rule_option_to_allow(const char *destination);
 /* Any number of them, between commas or spaces, as an array of Rule. */
 GArray *rule_parse_list(const char *text, GError **error);
 /* Whether it covers a connection to `port` of this name or of this address. Either may be NULL. 0.0.0.0/0 as

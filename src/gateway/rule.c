@@ -197,3 +197,15 @@ bool pattern_is_open_to_anyone(const Pattern *pattern)
     static const char *const private_zones[] = { "corp", "internal", "lan", "local", "test", NULL };
     return !strchr(zone, '.') && !g_strv_contains(private_zones, zone);
 }
+
+char *rule_option_to_allow(const char *destination)
+{
+    Rule rule;
+    if (!rule_parse(destination, &rule, NULL) ||
+        (rule.pattern.kind != PATTERN_NAME && rule.pattern.kind != PATTERN_RANGE) || *destination == '-')
+        return NULL;
+    if (rule.pattern.kind == PATTERN_NAME && (rule.ports[0] == 80 || rule.ports[0] == 443))
+        rule.port_count = 0;
+    g_autofree char *text = rule_format(&rule);
+    return g_strdup_printf(*text == '[' ? "--allow '%s'" : "--allow %s", text);
+}

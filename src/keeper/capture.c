@@ -169,9 +169,8 @@ bool capture_serve(Guest *guest, Channel *channel, bool with_memory, GError **er
     if (!send_all(guest, channel, &ctx, with_memory, error) ||
         !keeper_expect(channel, &ctx, KEEPER_SETTLE, NULL, NULL, error))
         return false;
-    if (!with_memory)
-        return fail(error, BERTH_ERROR_INVALID, "a capture of the disk alone cannot be settled");
-    ledger_settle(guest->ledger);
+    if (with_memory)
+        ledger_settle(guest->ledger);
     block_map_settle(guest->root_disk);
     return channel_send(channel, &ctx, KEEPER_OK, NULL, NULL, error);
 }

@@ -70,6 +70,10 @@ static void manifest_codec(Codec *codec, void *message)
 
     codec_raw(codec, &manifest->sandbox, sizeof manifest->sandbox);
     blob_codec(codec, &manifest->env);
+
+    codec_raw(codec, &manifest->template_disk_digest, sizeof manifest->template_disk_digest);
+    tree_codec(codec, &manifest->built_disk);
+    blob_codec(codec, &manifest->config);
 }
 
 GArray *manifest_trees(const Manifest *manifest)
@@ -78,7 +82,7 @@ GArray *manifest_trees(const Manifest *manifest)
         manifest->kernel.tree,        manifest->initramfs.tree, manifest->system_disk.tree,
         manifest->template_disk.tree, manifest->disk,           manifest->state.tree,
         manifest->shared_memory,      manifest->memory,         manifest->env.tree,
-        manifest->names.tree,
+        manifest->names.tree,         manifest->built_disk,     manifest->config.tree,
     };
     return g_array_append_vals(g_array_new(false, false, sizeof(Tree)), trees, G_N_ELEMENTS(trees));
 }

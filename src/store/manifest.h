@@ -12,7 +12,7 @@
 
 typedef struct {
     char *template_name;
-    char *template_digest; /* "sha256:HEX", of template_disk */
+    char *template_digest; /* "sha256:HEX" */
     char *user;
     Blob kernel, initramfs, system_disk, template_disk;
     Digest system_disk_digest;
@@ -30,6 +30,10 @@ typedef struct {
 
     Uuid sandbox; /* whose identity the guest has; nil in a base */
     Blob env;     /* that sandbox's variables, packed as a StringList is */
+
+    Digest template_disk_digest; /* if that is a copy of a file in the cache; otherwise zeros */
+    Tree built_disk;             /* `disk` as the template's steps left it, from which another size boots */
+    Blob config;                 /* the template's variables, directory and commands; empty for `base` */
 } Manifest;
 
 Manifest *manifest_copy(const Manifest *manifest);

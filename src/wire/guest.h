@@ -232,6 +232,10 @@ enum {
     GUEST_FILE_RECURSIVE = 1 << 1, /* REMOVE */
     GUEST_FILE_SET_MODE = 1 << 2,  /* WRITE, MKDIR: `mode` applies */
     GUEST_FILE_FROM_END = 1 << 3,  /* READ: `offset` counts back from the end */
+    GUEST_FILE_FOLLOW = 1 << 4,    /* STAT: of what a symbolic link leads to */
+    /* TREE_WRITE into "/": absolute links are followed too, and a directory that is there changes owner */
+    GUEST_FILE_AS_LAYER = 1 << 5,
+    GUEST_FILE_KEEP_OWNERS = 1 << 6, /* TREE_WRITE: an entry's own ids apply */
 };
 
 /* File calls run as root. The user decides where `~` and relative paths lead, and owns what is made. */

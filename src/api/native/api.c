@@ -12,8 +12,8 @@
 static const char *const prefixes[] = { "/v1/", "/api/v1/" };
 
 static const Route *const versioned_tables[] = {
-    sandbox_routes, snapshot_routes, admin_routes,   command_routes, attach_routes,
-    process_routes, file_routes,     network_routes, secret_routes,  port_routes,
+    sandbox_routes, snapshot_routes, template_routes, build_routes,   admin_routes,  command_routes,
+    attach_routes,  process_routes,  file_routes,     network_routes, secret_routes, port_routes,
 };
 
 struct NativeApi {

@@ -127,16 +127,6 @@ static bool rename_file(Request *request, GError **error)
            reply_entry(request, file_rename(&file, request->ctx, new_path, error));
 }
 
-static ssize_t read_body(void *data, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
-{
-    Request *request = data;
-    g_autoptr(GError) cause = NULL;
-    ssize_t got = http_exchange_read(request->http, ctx, buffer, capacity, &cause);
-    if (got < 0)
-        request_fail_body(request, cause, error);
-    return got;
-}
-
 static bool upload(Request *request, GError **error)
 {
     FileRef file;
@@ -156,7 +146,7 @@ static bool upload(Request *request, GError **error)
     if (mode_text && !g_ascii_string_to_signed(mode_text, 8, 0, FILE_MODE_MAX, &mode, NULL))
         return fail_field(error, BERTH_ERROR_INVALID, "mode", "mode must be octal, such as 644 or 0755");
 
-    ByteSource body = { read_body, request };
+    ByteSource body = request_body_source(request);
     if (format == FORMAT_TAR)
         return file_tree_write(&file, request->ctx, body, error) && request_reply(request, 200, ok_json());
     return reply_entry(request, file_write(&file, request->ctx, (int)mode, body, error));

@@ -5,6 +5,8 @@ native_api_dep = declare_dependency(
     'api.c',
     'attach.c',
     'body.c',
+    'build_fields.c',
+    'builds.c',
     'command_fields.c',
     'commands.c',
     'errors.c',
@@ -25,6 +27,7 @@ native_api_dep = declare_dependency(
     'serve.c',
     'service.c',
     'snapshots.c',
+    'templates.c',
     custom_target(input: 'openapi.json', output: 'openapi_document.c', command: embed_command),
     dependencies: native_api_deps),
   dependencies: native_api_deps)

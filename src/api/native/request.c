@@ -67,6 +67,21 @@ void request_fail_body(Request *request, const GError *cause, GError **error)
     fail_field(error, code, "body", "%s", cause->message);
 }
 
+static ssize_t read_body(void *data, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
+{
+    Request *request = data;
+    g_autoptr(GError) cause = NULL;
+    ssize_t got = http_exchange_read(request->http, ctx, buffer, capacity, &cause);
+    if (got < 0)
+        request_fail_body(request, cause, error);
+    return got;
+}
+
+ByteSource request_body_source(Request *request)
+{
+    return (ByteSource){ read_body, request };
+}
+
 const char *request_query(const Request *request, const char *name)
 {
     return url_query_get(http_exchange_query(request->http), name);

@@ -3,8 +3,10 @@
 #pragma once
 
 #include "api/native/fields.h"
+#include "base/stream.h"
 #include "core/core.h"
 #include "http/exchange.h"
+#include "http/router.h"
 
 #define JSON_CONTENT_TYPE "application/json"
 #define REQUEST_ID_MAX_BYTES 128
@@ -17,11 +19,13 @@ typedef struct {
     const Ctx *ctx;
     char id[REQUEST_ID_MAX_BYTES + 1];
 
+    const HttpMatch *match;
     const char *bearer; /* the Authorization header's token, or NULL */
     Caller caller;      /* zero on a ROUTE_ATTACH_TOKEN route */
 
-    /* From {sandbox_id}, {operation_id}, {snapshot_id}, and {process_id} or {session_id} in the pattern. */
-    Uuid sandbox, operation, snapshot, process;
+    /* From {sandbox_id}, {operation_id}, {snapshot_id}, {build_id}, and {process_id} or {session_id} in the
+     * pattern. */
+    Uuid sandbox, operation, snapshot, build, process;
     uint16_t port;      /* from {port} */
     const char *secret; /* from {secret_name}, or NULL */
 
@@ -47,6 +51,9 @@ void request_record(Request *request, int status, const json_t *body);
 
 /* Passes on why the body could not be read. A slow client is at fault itself, and gets 408. */
 void request_fail_body(Request *request, const GError *cause, GError **error);
+
+/* The body of a ROUTE_RAW_BODY route. */
+ByteSource request_body_source(Request *request);
 
 /* A query parameter, or NULL. */
 const char *request_query(const Request *request, const char *name);

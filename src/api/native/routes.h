@@ -39,6 +39,8 @@ typedef struct {
 extern const Route service_routes[]; /* outside /v1 */
 extern const Route sandbox_routes[];
 extern const Route snapshot_routes[];
+extern const Route template_routes[];
+extern const Route build_routes[];
 extern const Route admin_routes[];
 extern const Route command_routes[];
 extern const Route attach_routes[];

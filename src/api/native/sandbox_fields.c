@@ -58,7 +58,7 @@ static bool read_settings(const json_t *body, SandboxSpec *spec, GError **error)
     return network_policy_read(body, &spec->policy, error);
 }
 
-static bool read_resources(const json_t *body, Resources *size, GError **error)
+bool resources_read(const json_t *body, Resources *size, GError **error)
 {
     return field_u32(body, "resources.vcpu", 1, SANDBOX_VCPUS_MAX, &size->vcpus, error) &&
            field_u32(body, "resources.memory_mib", SANDBOX_MEMORY_MIN_MIB, UINT32_MAX, &size->memory_mib,
@@ -85,7 +85,7 @@ bool spec_fields_read(const json_t *body, SpecFields *fields, GError **error)
     SandboxSpec *spec = &fields->spec;
     json_t *env = NULL;
     int runtime;
-    if (!read_settings(body, spec, error) || !read_resources(body, &spec->resources, error) ||
+    if (!read_settings(body, spec, error) || !resources_read(body, &spec->resources, error) ||
         !field_string(body, "template", &spec->template_ref, error) || !read_snapshot(body, fields, error) ||
         !field_string(body, "name", &spec->name, error) || !field_string_map(body, "env", &env, error) ||
         !field_choice(body, "runtime", runtimes, &runtime, error))

@@ -13,6 +13,7 @@ typedef struct {
 bool spec_fields_read(const json_t *body, SpecFields *fields, GError **error);
 void spec_fields_clear(SpecFields *fields);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SpecFields, spec_fields_clear)
+bool resources_read(const json_t *body, Resources *size, GError **error);
 
 /* What an update and a fork take. `change` points into the struct, at the fields that were given. */
 typedef struct {

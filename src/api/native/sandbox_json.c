@@ -25,7 +25,7 @@ static json_t *condition_json(const char *type, const SandboxRow *row)
     return json;
 }
 
-static json_t *resources_json(const Resources *resources)
+json_t *resources_json(const Resources *resources)
 {
     json_t *json = json_object();
     put(json, "vcpu", json_integer(resources->vcpus));

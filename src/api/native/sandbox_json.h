@@ -6,6 +6,7 @@
 #include "catalog/snapshots.h"
 #include "gateway/policy.h"
 
+json_t *resources_json(const Resources *resources);
 json_t *sandbox_json(const SandboxRow *row);
 json_t *snapshot_json(const SnapshotRow *row);
 json_t *operation_json(const OperationRow *row);

@@ -2,6 +2,7 @@
 
 #include "api/native/body.h"
 #include "api/native/errors.h"
+#include "catalog/templates.h"
 #include "core/idempotency.h"
 #include "core/orgs.h"
 
@@ -55,6 +56,7 @@ static bool read_ids(Request *request, const HttpMatch *match, GError **error)
     return read_id(match, "sandbox_id", ID_SANDBOX, &request->sandbox, error) &&
            read_id(match, "operation_id", ID_OPERATION, &request->operation, error) &&
            read_id(match, "snapshot_id", ID_SNAPSHOT, &request->snapshot, error) &&
+           read_id(match, "build_id", ID_BUILD, &request->build, error) &&
            read_id(match, "process_id", ID_PROCESS, &request->process, error) &&
            read_id(match, "session_id", ID_PROCESS, &request->process, error);
 }
@@ -148,6 +150,7 @@ static const char *find_idempotency_key(const Request *request, const Route *rou
 bool route_serve(Request *request, const HttpMatch *match, const char *target, GError **error)
 {
     const Route *route = match->target;
+    request->match = match;
     if (!authenticate(request, route, error) || !read_ids(request, match, error) ||
         !read_port(match, &request->port, error))
         return false;
