@@ -20,7 +20,7 @@
 #define ROOTS "/etc/berth/roots.pem"
 #define JAVA_STORE "/etc/berth/cacerts"
 #define CERTS_DIR "/etc/ssl/certs"
-#define BUNDLE CERTS_DIR "/ca-certificates.crt"
+#define BUNDLE "/etc/ssl/certs/ca-certificates.crt"
 #define ANCHORS_DIR "/usr/local/share/ca-certificates"
 
 /* X(name, value). A variable that would beat a program's own settings, such as GIT_SSL_CAINFO, is left out.

@@ -1,15 +1,14 @@
 """What `base` holds, and how its build ends when it cannot finish."""
 
-import io
 import os
 import signal
 import socket
 import subprocess
-import zipfile
 
 import psutil
 import pytest
 from harness import BERTH, clean_environment, outside, wait_until
+from harness.packages import wheel
 from harness.server import descendants, is_alive
 
 BUILD = [BERTH, "template", "build", "base"]
@@ -19,21 +18,6 @@ def login(sandbox, script):
     result = sandbox.exec("bash", "-lec", script)
     assert result["exit_code"] == 0, result
     return result["stdout"]
-
-
-def wheel():
-    files = {
-        "greet.py": "def main():\n    print('hello')\n",
-        "greet-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: greet\nVersion: 1\n",
-        "greet-1.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        "greet-1.dist-info/entry_points.txt": "[console_scripts]\ngreet = greet:main\n",
-        "greet-1.dist-info/RECORD": "",
-    }
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for name, text in files.items():
-            archive.writestr(name, text)
-    return content.getvalue()
 
 
 def test_has_its_tools(sandbox):

@@ -1,4 +1,4 @@
-"""What is installed in a guest so that it trusts its gateway. test_clients.py has the programs that use it."""
+"""What is installed in a guest so that it trusts its gateway. test_clients.py runs the programs."""
 
 import json
 import re
