@@ -39,6 +39,7 @@ gateway_sources += files(
   'request_path.c',
   'scrubber.c',
   'signer.c',
+  'tickets.c',
   'trust.c',
   'web.c',
   'web_origin.c',

@@ -197,7 +197,7 @@ TlsConfig *trust_config_new(int trust_fd, GError **error)
         return NULL;
     SSL_CTX_set_cert_verify_callback(config, verify_chain, GINT_TO_POINTER(trust_fd));
     /* Many servers close without a word, and clients take that for the end. HTTP's framing tells the rest. */
-    SSL_CTX_set_options(config, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_NO_TICKET);
+    SSL_CTX_set_options(config, SSL_OP_IGNORE_UNEXPECTED_EOF);
     SSL_CTX_set_ciphersuites(config,
                              "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
     return config;

@@ -1,5 +1,6 @@
 #include "base/cleanup.h"
 #include "gateway/minter.h"
+#include "gateway/tickets.h"
 #include "gateway/trust.h"
 #include "gateway/web_internal.h"
 #include "http/http1_server.h"
@@ -18,8 +19,9 @@ struct Web {
 
     pthread_mutex_t lock;
     Lender *lender;
-    GQueue transfers; /* that were lent a secret */
-    TlsConfig *upstream_config;
+    GQueue transfers;           /* that were lent a secret */
+    TlsConfig *upstream_config; /* these two are set once, for the first connection that needs them */
+    Tickets *tickets;
 };
 
 Web *web_new(int trust_fd)
@@ -72,12 +74,26 @@ Lender *web_lender(Web *web)
     return lender_ref(web->lender);
 }
 
-TlsConfig *web_upstream_config(Web *web, GError **error)
+static bool prepare_upstream(Web *web, GError **error)
 {
     hold_lock(&web->lock);
-    if (!web->upstream_config)
-        web->upstream_config = trust_config_new(web->trust_fd, error);
+    if (web->upstream_config)
+        return true;
+    web->upstream_config = trust_config_new(web->trust_fd, error);
+    web->tickets = web->upstream_config ? tickets_new(web->upstream_config) : NULL;
     return web->upstream_config;
+}
+
+TlsSession *web_upstream_session(Web *web, const WebConnection *connection, const char *protocols,
+                                 GError **error)
+{
+    TlsSession *session =
+        prepare_upstream(web, error)
+            ? tls_session_new_client(web->upstream_config, connection->host, protocols, error)
+            : NULL;
+    if (session)
+        tickets_offer(web->tickets, session, connection->host, connection->port);
+    return session;
 }
 
 Http2Budget *web_budget(Web *web)

@@ -55,7 +55,8 @@ typedef struct {
 
 /* web.c */
 Lender *web_lender(Web *web);
-TlsConfig *web_upstream_config(Web *web, GError **error);
+TlsSession *web_upstream_session(Web *web, const WebConnection *connection, const char *protocols,
+                                 GError **error);
 Http2Budget *web_budget(Web *web);
 /* Gives the transfer its lender and its loan, or fails as lender_judge() does. Until it is unwatched, a
  * configuration that would not lend it the same secrets stops it. */

@@ -63,8 +63,7 @@ Stream *origin_dial(Origin *origin, const char *protocols, GError **error)
     if (!connection->tls)
         return g_steal_pointer(&stream);
 
-    TlsConfig *config = web_upstream_config(origin->web, error);
-    TlsSession *session = config ? tls_session_new_client(config, connection->host, protocols, error) : NULL;
+    TlsSession *session = web_upstream_session(origin->web, connection, protocols, error);
     g_autoptr(GError) cause = NULL;
     if (!session)
         return NULL;

@@ -3,6 +3,8 @@
 #include "base/cleanup.h"
 #include "base/crypto.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <string.h>
@@ -276,12 +278,17 @@ bool stream_is_readable(Stream *stream)
     return !wait_for;
 }
 
-/* Gathers the parts into full records, since each call to OpenSSL makes a record and a system call. */
-static bool write_tls(Stream *stream, const Ctx *ctx, const struct iovec *parts, size_t count, GError **error)
+/* Several records cost the kernel far less as one large segment than as one each. */
+static void cork(const Stream *stream, size_t size, int on)
 {
-    size_t left = 0;
-    for (size_t i = 0; i < count; i++)
-        left += parts[i].iov_len;
+    if (size > 2UL * SSL3_RT_MAX_PLAIN_LENGTH)
+        setsockopt(stream->fd, IPPROTO_TCP, TCP_CORK, &on, sizeof on);
+}
+
+/* Gathers the parts into full records, since each call to OpenSSL makes a record and a system call. */
+static bool write_tls(Stream *stream, const Ctx *ctx, const struct iovec *parts, size_t count, size_t left,
+                      GError **error)
+{
     size_t capacity = MIN(left, SSL3_RT_MAX_PLAIN_LENGTH), used = 0;
     auto_wiped char *record = g_malloc(capacity);
     for (size_t i = 0; i < count; i++) {
@@ -307,8 +314,12 @@ static bool write_tls(Stream *stream, const Ctx *ctx, const struct iovec *parts,
 
 ssize_t stream_try_write(Stream *stream, const void *data, size_t size, short *wait_for, GError **error)
 {
-    if (stream->tls)
-        return try_tls(stream, TLS_WRITE, (void *)data, size, wait_for, error);
+    if (stream->tls) {
+        cork(stream, size, true);
+        ssize_t taken = try_tls(stream, TLS_WRITE, (void *)data, size, wait_for, error);
+        cork(stream, size, false);
+        return taken;
+    }
     ssize_t sent = write(stream->fd, data, size);
     if (sent < 0 && errno == EAGAIN)
         *wait_for = POLLOUT;
@@ -319,8 +330,15 @@ ssize_t stream_try_write(Stream *stream, const void *data, size_t size, short *w
 
 bool stream_write(Stream *stream, const Ctx *ctx, struct iovec *parts, size_t count, GError **error)
 {
-    return stream->tls ? write_tls(stream, ctx, parts, count, error)
-                       : io_writev_all(ctx, stream->fd, parts, count, error);
+    if (!stream->tls)
+        return io_writev_all(ctx, stream->fd, parts, count, error);
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += parts[i].iov_len;
+    cork(stream, size, true);
+    bool written = write_tls(stream, ctx, parts, count, size, error);
+    cork(stream, size, false);
+    return written;
 }
 
 void stream_end(Stream *stream)

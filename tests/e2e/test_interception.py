@@ -226,6 +226,16 @@ def test_an_origin_cannot_pose_as_the_gateway_or_resume_a_session(inside, networ
         assert not client.stream.session.has_ticket
 
 
+def test_a_session_upstream_is_resumed_only_under_its_own_name(inside, network, host):
+    other = f"other.{host}"
+    network.origin(host, other, handler=lambda request: str(request.socket.session_reused))
+    resumed = []
+    for name in (host, host, other):
+        with inside.http1(name) as client:
+            resumed.append(client.ask().body)
+    assert resumed == [b"False", b"True", b"False"]
+
+
 def test_a_client_that_distrusts_the_root_is_logged(inside, network, host):
     network.origin(host)
     with inside.connect(host, 443) as stream, pytest.raises(ssl.SSLCertVerificationError):
