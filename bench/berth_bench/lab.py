@@ -38,6 +38,7 @@ class Sizes:
     forks: int
     crowd: int
     chain: int
+    image_mib: int
 
 
 class Lab:

@@ -36,6 +36,7 @@ FULL = Sizes(
     forks=10,
     crowd=200,
     chain=200,
+    image_mib=1024,
 )
 QUICK = Sizes(
     starts=3,
@@ -50,6 +51,7 @@ QUICK = Sizes(
     forks=3,
     crowd=6,
     chain=10,
+    image_mib=64,
 )
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

@@ -3,7 +3,7 @@
 
 #include "base/io.h"
 
-#define OCI_DOCUMENT_MAX_BYTES (8 * MIB)
+#define OCI_DOCUMENT_MAX_BYTES (4 * MIB)
 #define OCI_LAYERS_MAX 512U
 #define OCI_ARCHIVE_MEMBERS_MAX 20000U
 /* Later layers may delete files, so together they may expand to this many times the disk. */

@@ -12,8 +12,8 @@ bool decompress_recognizes(const uint8_t *start, size_t size);
 typedef struct Decompressor Decompressor;
 
 Decompressor *decompressor_new(ByteSource compressed);
-void decompressor_free(Decompressor *decompressor);
+void decompressor_free(Decompressor *self);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Decompressor, decompressor_free)
 
 /* Its reads fail with INVALID for damaged data, and TOO_LARGE for a zstd window over the limit. */
-ByteSource decompressor_output(Decompressor *decompressor);
+ByteSource decompressor_output(Decompressor *self);

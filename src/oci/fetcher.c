@@ -133,6 +133,22 @@ static bool is_passing(const GError *cause)
            error_is(cause, BERTH_ERROR_TIMEOUT);
 }
 
+/* The Dialer's advice, where it has any, is about a sandbox's rules. */
+static bool explain_refusal(const Location *location, const char *reason, GError **error)
+{
+    if (!strstr(reason, "allow_private"))
+        return fail(error, BERTH_ERROR_FORBIDDEN, "%s", reason);
+    const char *host = location->address.host;
+    const char *address = g_str_equal(host, "localhost")                                  ? "127.0.0.1"
+                          : ip_address_parse(host, strlen(host), &(IpAddress){ 0 }, NULL) ? host
+                                                                                          : "ITS_ADDRESS";
+    return fail(
+        error, BERTH_ERROR_FORBIDDEN,
+        "%.*s; to pull from it, the operator can set allow_private = %s under [egress] and, if it has no "
+        "TLS, plain_http = %s under [registry]",
+        (int)strcspn(reason, ","), reason, address, location_authority(location).text);
+}
+
 /* Says, in terms of the server's settings, why there was no answer. */
 static bool explain(const Ctx *ctx, const Location *location, const GError *cause, GError **error)
 {
@@ -141,13 +157,8 @@ static bool explain(const Ctx *ctx, const Location *location, const GError *caus
         return false;
     if (is_passing(cause))
         return fail(error, BERTH_ERROR_UNAVAILABLE, "cannot reach %s: %s", host.text, cause->message);
-    if (error_is(cause, BERTH_ERROR_FORBIDDEN) && address_is_loopback(&location->address))
-        return fail(error, BERTH_ERROR_FORBIDDEN,
-                    "%s. To pull from %s, the operator can set allow_private = %s under [egress] and, if it "
-                    "has no TLS, plain_http = %s under [registry]",
-                    cause->message, host.text,
-                    g_str_equal(location->address.host, "localhost") ? "127.0.0.1" : location->address.host,
-                    host.text);
+    if (error_is(cause, BERTH_ERROR_FORBIDDEN))
+        return explain_refusal(location, cause->message, error);
     if (!error_is(cause, BERTH_ERROR_PROTOCOL))
         return fail_with(error, cause);
     if (strstr(cause->message, "does not speak TLS"))

@@ -177,5 +177,9 @@ bool oci_image_write(OciImage *image, const Ctx *ctx, int disk_fd, uint64_t max_
         if (!write_layer(image->source, ctx, layer, &feed, error))
             return fail_prefix(error, "layer %u of %u", feed.number, feed.count);
     }
-    return worker_call(worker, ctx, UNPACK_FINISH, NULL, NULL, error);
+    if (!worker_call(worker, ctx, UNPACK_FINISH, NULL, NULL, error))
+        return false;
+    g_clear_pointer(&worker, worker_free);
+    return (uint64_t)lseek(disk_fd, 0, SEEK_END) <= max_bytes ||
+           fail(error, BERTH_ERROR_PROTOCOL, "the process that unpacks images wrote past its limit");
 }

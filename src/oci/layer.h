@@ -10,10 +10,10 @@ typedef struct Unpacker Unpacker;
 
 /* Borrows the descriptor of an empty file. */
 Unpacker *unpacker_new(int disk_fd, uint64_t max_bytes);
-void unpacker_free(Unpacker *unpacker);
+void unpacker_free(Unpacker *self);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Unpacker, unpacker_free)
 
 /* Reads the layer to its end. Fails with INVALID or TOO_LARGE, after which the unpacker can only be freed. */
-bool unpacker_apply(Unpacker *unpacker, ByteSource layer, const OciDigest *diff_id, GError **error);
+bool unpacker_apply(Unpacker *self, ByteSource layer, const OciDigest *diff_id, GError **error);
 /* Writes the filesystem. */
-bool unpacker_finish(Unpacker *unpacker, GError **error);
+bool unpacker_finish(Unpacker *self, GError **error);

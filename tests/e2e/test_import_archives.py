@@ -170,7 +170,7 @@ def test_limits(importer):
     for archive, words in [
         (compress(bytes(1 << 20), "gzip") * 100, "expands to more than 64 MiB"),
         (layer(file("x"))[:512] * 20_001, "more than 20000 files"),
-        (layer(file("index.json", " " * (9 << 20))), "8 MiB that a document may have"),
+        (layer(file("index.json", " " * (9 << 20))), "4 MiB that a document may have"),
         (Image(*[layer()] * 513).archive(), "more than 512 layers"),
     ]:
         assert words in importer.refusal(archive, "too_large", max_mib=32)

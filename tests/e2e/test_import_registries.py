@@ -281,7 +281,7 @@ def test_a_registry_that_misbehaves(importer, network):
         (lambda _: Response(refusal, 429), "unavailable", '429 Too Many Requests, "slow'),
         (lambda _: redirect("/again"), "invalid", "redirects more than 10 times"),
         (lambda _: "<html>", "invalid", "it is not JSON"),
-        (lambda _: itertools.repeat(b" " * 65536), "too_large", "8 MiB that a document may have"),
+        (lambda _: itertools.repeat(b" " * 65536), "too_large", "4 MiB that a document may have"),
         (
             lambda r: itertools.repeat(bytes(65536)) if FIRST_LAYER in r.path else serve(r),
             "invalid",

@@ -1,6 +1,6 @@
 """One module for each group of measures. Its measure() adds its figures and their targets to the report."""
 
-from . import chain, command, crowd, disk, fork, frozen, idle, start, stored, streams
+from . import chain, command, crowd, disk, fork, frozen, idle, imports, start, stored, streams
 
 GROUPS = {
     "start": start.measure,
@@ -13,4 +13,5 @@ GROUPS = {
     "stored": stored.measure,
     "crowd": crowd.measure,
     "chain": chain.measure,
+    "import": imports.measure,
 }
