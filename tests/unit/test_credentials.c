@@ -3,7 +3,7 @@
 #include "gateway/lender.h"
 #include "path_model.h"
 
-#define LIST(text) ((StringList){ text, sizeof text })
+#define LIST(text) ((StringList){ (text), sizeof(text) })
 #define BAD_PATH (-1)
 
 static void test_paths(void)

@@ -10,7 +10,7 @@
 #include <signal.h>
 #include <string.h>
 
-#define BYTES(text) text, sizeof text - 1
+#define BYTES(text) (text), sizeof(text) - 1
 
 static void test_openings(void)
 {
