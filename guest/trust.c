@@ -33,6 +33,10 @@
     X("JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore=" JAVA_STORE)
 #define FOR_AGENT(name, value) name "=" value "\0"
 #define FOR_SUDO(name, value) "Defaults env_keep += " name "\n"
+/* The server gives these to commands whose policy allows the host's mirrors. */
+#define MIRRORS_FOR_SUDO                                                                                     \
+    "Defaults env_keep += \"PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_TRUSTED_HOST UV_DEFAULT_INDEX UV_INDEX "   \
+    "NPM_CONFIG_REGISTRY\"\n"
 #define FOR_LOGIN(name, value) "export " name "=\"${" name "-" value "}\"\n"
 
 static const char *const BUNDLES[] = {
@@ -222,7 +226,7 @@ static bool install(const GuestTrust *trust, Error *error)
     bool java_is_current = former && strcmp(former, trust->roots) == 0 && exists(JAVA_STORE);
     return update_bundles(trust, former ? former : "", error) && update_all_anchors(trust, error) &&
            update_browsers(trust->roots, error) && update_homes(trust->nss_store, error) &&
-           put_text("/etc/sudoers.d/berth", VARIABLES(FOR_SUDO), 0440, error) &&
+           put_text("/etc/sudoers.d/berth", VARIABLES(FOR_SUDO) MIRRORS_FOR_SUDO, 0440, error) &&
            put_text("/etc/profile.d/berth.sh", VARIABLES(FOR_LOGIN), 0644, error) &&
            (java_is_current ||
             put(JAVA_STORE, trust->java_store.data, trust->java_store.size, 0644, error)) &&

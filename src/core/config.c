@@ -294,7 +294,8 @@ static bool read_setting(FileReader *reader, const Line *line, GError **error)
     if (!value)
         return fail(error, BERTH_ERROR_INVALID, "expected name = value, [section] or a # comment");
     if (g_ascii_strcasecmp(reader->section, PROFILES_SECTION) == 0) {
-        read_profile(reader->config, name, value);
+        if (*value)
+            read_profile(reader->config, name, value);
         return true;
     }
     g_autofree char *full_name = g_strconcat(reader->section, ".", name, NULL);

@@ -37,14 +37,19 @@ def test_run_names_what_was_refused_and_its_advice_works(berth, origin):
     result = berth.run("run", *shlex.split(advice.partition("add:")[2]), *fetch)
     assert (result.stdout.count(b"hello from"), result.stderr) == (3, b"")
 
-    (line,) = berth.run("run", "--allow", "*.cli.test", "--deny", API, "curl", "-s", origin.url).stderr.splitlines()
+    (line,) = berth.run(
+        "run", "--allow", "*.cli.test", "--deny", API, "curl", "-s", origin.url
+    ).stderr.splitlines()
     assert line.startswith(f"berth: refused {API}:443: ".encode())
 
 
 def test_each_form_of_a_credential(berth, origin, token):
     forms = {
         f"{API}/bearer=cli-token": ("Authorization", f"Bearer {token}"),
-        f"{API}/basic=git:cli-token": ("Authorization", "Basic " + base64.b64encode(f"git:{token}".encode()).decode()),
+        f"{API}/basic=git:cli-token": (
+            "Authorization",
+            "Basic " + base64.b64encode(f"git:{token}".encode()).decode(),
+        ),
         f"get,head {API}:443/own=X-Key: k-${{secret.cli-token}}": ("X-Key", f"k-{token}"),
     }
     options = [f"--credential={form}" for form in forms]
@@ -56,7 +61,7 @@ def test_each_form_of_a_credential(berth, origin, token):
 @pytest.mark.parametrize(
     ("options", "says"),
     [
-        (["--allow", "https://example.com/"], "--allow: \"https://example.com/\" is a URL"),
+        (["--allow", "https://example.com/"], '--allow: "https://example.com/" is a URL'),
         (["--allow", ""], "--allow needs a host"),
         (["--deny", "example.com:0"], "--deny: "),
         (["--allow", "@nonesuch"], 'there is no profile "nonesuch"'),
@@ -83,7 +88,9 @@ def test_policy_files_as_people_save_them(berth, sandbox, tmp_path):
     ):
         path.write_bytes(content)
         assert berth("policy", sandbox.id, "--policy", path).split()[:2] == ["allow", API]
-    piped = berth("policy", sandbox.id, "--policy", "/dev/stdin", "--json", input=json.dumps(allowing(WEB)).encode())
+    piped = berth(
+        "policy", sandbox.id, "--policy", "/dev/stdin", "--json", input=json.dumps(allowing(WEB)).encode()
+    )
     assert json.loads(piped) == policy_of(sandbox)["network_policy"]
 
     for text, says in (

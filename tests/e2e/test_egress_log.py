@@ -105,5 +105,7 @@ def test_a_deleted_sandboxs_log_expires(new_server):
         statuses(sandbox, f"http://{BAD}/")
     deleted.delete()
     assert log(deleted)
-    wait_until(lambda: server.api.get(f"{deleted.path}/egress").status_code == 404, "it to expire", timeout=120)
+    wait_until(
+        lambda: server.api.get(f"{deleted.path}/egress").status_code == 404, "it to expire", timeout=120
+    )
     assert log(alive)

@@ -205,17 +205,21 @@ def test_traffic_counts_as_use(network, new_sandbox):
 
     network.tcp("slow.test", port=7000, serve=listen)
     sandbox = new_sandbox(network_policy=allowing("slow.test", ports=[7000]))
-    in_background(sandbox, "exec 3<>/dev/tcp/slow.test/7000; for i in {1..20}; do echo >&3; sleep 0.2; done")
+    in_background(
+        sandbox, "exec 3<>/dev/tcp/slow.test/7000; for i in {1..20}; do echo hi >&3; sleep 0.2; done"
+    )
     wait_until(lambda: heard, "the first byte")
     sandbox.update(idle_timeout="2s")
     machines.wait_for_state(sandbox, "suspended")
-    assert len(heard) == 20
+    assert bytes(heard) == b"hi\n" * 20
 
 
 def test_the_next_server_applies_its_own_settings(new_server, sites):
     server = new_server(pool_size=0, profiles_team=f"{ONE}, {TWO}", profiles_banned="none.test")
     sandbox = server.create(network_policy=allowing("@team"))
-    wary = server.create(network_policy={"egress": {"default_action": "allow", "deny": [{"profile": "banned"}]}})
+    wary = server.create(
+        network_policy={"egress": {"default_action": "allow", "deny": [{"profile": "banned"}]}}
+    )
     assert reached(sandbox, sites) == reached(wary, sites) == [ONE, TWO]
     assert [entry["rule"] for entry in log(sandbox)] == [ONE, TWO]
 

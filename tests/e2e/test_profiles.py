@@ -30,14 +30,20 @@ def configure_tools(patch, directory, pip="", npm=""):
     """In place of whatever this host has."""
     for name in VARIABLES:
         patch.delenv(name, raising=False)
-    for name, text in (("PIP_CONFIG_FILE", pip), ("NPM_CONFIG_USERCONFIG", npm), ("NPM_CONFIG_GLOBALCONFIG", "")):
+    for name, text in (
+        ("PIP_CONFIG_FILE", pip),
+        ("NPM_CONFIG_USERCONFIG", npm),
+        ("NPM_CONFIG_GLOBALCONFIG", ""),
+    ):
         (directory / name).write_text(text)
         patch.setenv(name, str(directory / name))
 
 
 def behind(authorization, bodies):
     serve = pages(bodies)
-    return lambda request: serve(request) if request.headers["Authorization"] == authorization else Response("", 401)
+    return lambda request: (
+        serve(request) if request.headers["Authorization"] == authorization else Response("", 401)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +88,9 @@ def test_the_guest_is_pointed_at_the_mirrors_and_never_holds_their_logins(compan
         assert not any(login in shown for login in ("pip-pass", TOKEN, company.basic))
 
         sandbox.exec("curl", "-X", "PUT", archive)
-        assert not any(each.method == "PUT" and each.headers["Authorization"] for each in company.npm.requests)
+        assert not any(
+            each.method == "PUT" and each.headers["Authorization"] for each in company.npm.requests
+        )
 
 
 @pytest.mark.slow
@@ -110,7 +118,9 @@ def test_with_no_mirrors_it_has_the_tools_defaults(new_server, network, monkeypa
     registry = subprocess.check_output(["npm", "config", "get", "registry"], text=True, cwd="/").strip()
     registry_host = urlsplit(registry).hostname
     # A person's account at the public registry is not lent.
-    configure_tools(monkeypatch, tmp_path, npm=f"registry={registry}\n//{registry_host}/:_authToken={TOKEN}\n")
+    configure_tools(
+        monkeypatch, tmp_path, npm=f"registry={registry}\n//{registry_host}/:_authToken={TOKEN}\n"
+    )
     index_host, files_host = pip_defaults()
     link = Response(f'<a href="https://{files_host}/files/{packages.WHEEL_NAME}">x</a>')
     link.headers["Content-Type"] = "text/html"
@@ -137,7 +147,10 @@ def test_with_no_mirrors_it_has_the_tools_defaults(new_server, network, monkeypa
 def test_it_has_the_mirror_that_the_hosts_apt_uses(new_server, network, monkeypatch, tmp_path):
     suite = platform.freedesktop_os_release()["VERSION_CODENAME"]
     release = f"Origin: Debian\nCodename: {suite}\nComponents: main\nDate: Sat, 01 Jan 2022 00:00:00 UTC\n"
-    bodies = {f"/dists/{suite}/Release": release, f"/dists/{suite}/main/binary-amd64/Packages": "Package: a\n"}
+    bodies = {
+        f"/dists/{suite}/Release": release,
+        f"/dists/{suite}/main/binary-amd64/Packages": "Package: a\n",
+    }
     mirror = network.origin(address=PRIVATE[2], port=3142, tls=False, handler=pages(bodies))
     (tmp_path / "sources.list").write_text(f"deb [trusted=yes arch=amd64] {mirror.url} {suite} main\n")
     (tmp_path / "lists").mkdir()
@@ -168,7 +181,9 @@ def test_the_operator_names_profiles_in_the_file_and_by_variable(tmp_path):
             "packages": [mirror],
         }
         response = server.api.post("/v1/sandboxes", json={"network_policy": allowing("@gti")})
-        expect_error(response, 400, "invalid_request", says='no profile "gti"; this server has: git, old, packages')
+        expect_error(
+            response, 400, "invalid_request", says='no profile "gti"; this server has: git, old, packages'
+        )
 
 
 @pytest.mark.parametrize(

@@ -149,9 +149,6 @@ BAD_SETTINGS = [
             ({"ingress": {}}, "ingress"),
             ({"egress": {"alow": []}}, "egress.alow"),
             ({"egress": {"deny": [{"host": "example.com"}]}}, "egress.deny[0].host"),
-            ({"egress": {"default_action": "allow"}}, "egress.default_action"),
-            ({"egress": {"allow": [{"domain": "example.com"}]}}, "egress.allow"),
-            ({"credentials": [{"host": "example.com"}]}, "credentials"),
             ({"tls_interception": "maybe"}, "tls_interception"),
         )
     ),

@@ -84,7 +84,9 @@ def test_a_bad_secret_is_refused_without_being_quoted(api, secret):
     broken = api.put(secret.path, content='{"value": hush}', headers={"Content-Type": "application/json"})
     assert "hush" not in str(expect_error(broken, 400, "invalid_request", field="body"))
     for name in ("sec_1", "a%20b", "x" * 129):
-        expect_error(api.put(f"/v1/secrets/{name}", json={"value": "hush"}), 400, "invalid_request", field="name")
+        expect_error(
+            api.put(f"/v1/secrets/{name}", json={"value": "hush"}), 400, "invalid_request", field="name"
+        )
     assert expect(api.get(secret.path))["version"] == 1
 
 
@@ -97,7 +99,9 @@ def test_writes_at_once_each_get_a_version(api):
 
 
 def test_rotation_and_deletion_reach_every_sandbox(api, new_sandbox, secret, origin):
-    sandboxes = _, paused, suspended = [new_sandbox(network_policy=lending(secret.name, HOST)) for _ in range(3)]
+    sandboxes = _, paused, suspended = [
+        new_sandbox(network_policy=lending(secret.name, HOST)) for _ in range(3)
+    ]
     assert sent(paused, origin) == secret.header
     paused.act("pause")
     suspended.act("suspend")
@@ -125,7 +129,9 @@ def test_no_create_keeps_a_value_that_was_replaced_meanwhile(new_sandbox, secret
 
 def test_no_policy_sends_a_secret_beyond_its_hosts(api, new_sandbox, secret, origin):
     secret.rotate(hosts=[HOST, "*.deep.secrets.test"])
-    sandbox = new_sandbox(network_policy=lending(secret.name, HOST, "a.deep.secrets.test", "*.b.deep.secrets.test"))
+    sandbox = new_sandbox(
+        network_policy=lending(secret.name, HOST, "a.deep.secrets.test", "*.b.deep.secrets.test")
+    )
     for host in (OTHER, "*.secrets.test", f"*.{HOST}", "deep.secrets.test"):
         response = api.patch(sandbox.path, json={"network_policy": lending(secret.name.upper(), HOST, host)})
         expect_error(response, 400, "invalid_request", field="network_policy.credentials[1]", says=host)

@@ -18,7 +18,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_autoptr(GBytes) encoded = policy_encode(policy);
     if (g_bytes_get_size(encoded) > POLICY_MAX_BYTES)
         return 0;
-    g_autoptr(Policy) decoded = policy_decode(g_bytes_get_data(encoded, NULL), g_bytes_get_size(encoded), NULL);
+    g_autoptr(Policy) decoded =
+        policy_decode(g_bytes_get_data(encoded, NULL), g_bytes_get_size(encoded), NULL);
     g_assert(decoded);
     g_autoptr(json_t) shown = network_policy_json(decoded);
     g_autoptr(Policy) again = network_policy_parse(shown, NULL);
