@@ -186,8 +186,8 @@ static bool open_pages(Core *core, const Ctx *ctx, GPtrArray *rows, GArray *page
 static bool amend(Page *page, const Uuid *machine, const EgressEntry *entry)
 {
     int64_t number = number_of(entry);
-    if (entry->decision.action == DECISION_DROPPED || !uuid_equal(&page->row->machine, machine) ||
-        number < page->row->low_number || number > page->row->high_number)
+    if (!uuid_equal(&page->row->machine, machine) || number < page->row->low_number ||
+        number > page->row->high_number)
         return false;
     for (guint i = 0; i < page->entries->len; i++) {
         EgressEntry *earlier = page->entries->pdata[i];
@@ -195,6 +195,9 @@ static bool amend(Page *page, const Uuid *machine, const EgressEntry *entry)
             continue;
         EgressEntry *later = page->entries->pdata[i] = egress_entry_new(&entry->decision);
         later->decision.wall_us = earlier->decision.wall_us;
+        later->decision.sent_bytes = MAX(later->decision.sent_bytes, earlier->decision.sent_bytes);
+        later->decision.received_bytes =
+            MAX(later->decision.received_bytes, earlier->decision.received_bytes);
         g_free(earlier);
         page->changed = true;
         return true;

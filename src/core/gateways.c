@@ -33,8 +33,6 @@ typedef struct {
     _Atomic bool behind, catching_up;
     _Atomic int64_t issued_wall_us;
 
-    pthread_mutex_t collect_turn;
-
     pthread_mutex_t turn;
     SandboxRow *row; /* whose policy it should have */
     GBytes *issuer;
@@ -58,7 +56,6 @@ static void link_clear(void *data)
     g_clear_pointer(&link->awaiting, channel_free);
     sandbox_row_free(link->row);
     g_bytes_unref(link->issuer);
-    pthread_mutex_destroy(&link->collect_turn);
     pthread_mutex_destroy(&link->turn);
 }
 
@@ -91,7 +88,6 @@ static Link *link_add(Core *core, Sandbox *sandbox, Machine *machine, const Sand
         .machine = machine_ref(machine),
         .org = row->org,
         .issued_wall_us = clock_wall_us(),
-        .collect_turn = PTHREAD_MUTEX_INITIALIZER,
         .turn = PTHREAD_MUTEX_INITIALIZER,
         .row = sandbox_row_copy(row),
     };
@@ -274,13 +270,12 @@ static bool receive_decisions(Channel *channel, const Ctx *ctx, GPtrArray *entri
     return false;
 }
 
-/* `request` is COLLECT or CUT. */
+/* `request` is COLLECT or CUT. Several may run at once, since adding a decision twice does no harm. */
 static bool collect(Link *link, const Ctx *ctx, uint8_t request, GError **error)
 {
     Ctx bounded = ctx_with_timeout(ctx, KEEPER_TIMEOUT_MS);
     g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
     KeeperTraffic traffic;
-    hold_lock(&link->collect_turn);
     g_autoptr(Channel) channel = machine_request_past_end(link->machine, &bounded, request, error);
     if (!channel || !receive_decisions(channel, &bounded, entries, &traffic, error))
         return false;

@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-#define ASK_TIMEOUT_MS MS_PER_MINUTE
+#define ASK_TIMEOUT_MS (30 * MS_PER_SECOND) /* a tool that takes longer counts as missing */
 
 struct Packages {
     ImageSettings settings;
@@ -161,10 +161,8 @@ PackageSources *packages_get(Packages *packages, const Ctx *ctx, GError **error)
     Ctx bounded = ctx_with_timeout(ctx, ASK_TIMEOUT_MS);
     g_autoptr(SystemImages) images = system_images_find(&packages->settings, NULL);
     g_autoptr(GPtrArray) mirrors = host_mirrors_find(&bounded, &packages->settings, images);
-    if (!ctx_check(&bounded, error)) {
-        fail_prefix(error, "cannot ask this host's apt, pip and npm for their mirrors");
+    if (!ctx_check(ctx, error))
         return NULL;
-    }
     PackageSources *sources = sources_new(mirrors);
     /* While `base` is still being built, its sources are not yet known. */
     if (images)

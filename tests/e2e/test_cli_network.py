@@ -7,7 +7,6 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-
 from harness import Sandbox, Server, expect
 from harness.cli import Cli
 from harness.egress import allowing, policy_of, statuses
@@ -131,6 +130,7 @@ def test_changing_a_policy(berth, sandbox, token):
     assert len(change()) == 5
 
 
+@pytest.mark.slow
 def test_create_and_fork_take_a_policy(api, berth):
     with (
         Sandbox(api, berth("create", "--allow", API).strip()) as parent,
@@ -168,6 +168,7 @@ def test_secrets_come_from_a_pipe_or_a_prompt(api, berth):
     assert "typed" not in berth("secret", "ls", "-q").split()
 
 
+@pytest.mark.slow
 def test_secrets_need_no_standing_server(new_server, origin):
     server = new_server(pool_size=0)
     server.stop()

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-
 from harness import check_schema, expect, expect_error, machines, wait_until
 from harness.egress import allowing, hold_open, in_background, log, statuses
 
@@ -37,6 +36,7 @@ def test_each_decision_is_listed_once_and_at_once(api, new_sandbox):
     expect_error(api.get("/v1/sandboxes/sbx_00000000-0000-4000-8000-000000000000/egress"), 404, "not_found")
 
 
+@pytest.mark.slow
 def test_bytes_fill_in_when_an_old_connection_ends(network, new_sandbox):
     echo = network.tcp("echo.log.test", port=7000)
     sandbox = new_sandbox(network_policy=allowing(GOOD, "echo.log.test", ports=[80, 7000]))
@@ -77,6 +77,7 @@ def test_a_guest_cannot_take_its_last_decisions_with_it(new_sandbox):
     assert paths(sandbox, action="allow") == ["/last"]
 
 
+@pytest.mark.slow
 def test_nothing_is_lost_while_the_server_is_down_and_the_log_is_bounded(new_server, network, origin):
     server = new_server(pool_size=0, egress_log_entries=100)
     sandbox = server.create(network_policy=allowing(GOOD, "cue.log.test", ports=[80, 7000]))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import httpx
 import pytest
-from harness import machines
-from harness.egress import allowing
+from harness import machines, wait_until
+from harness.egress import allowing, hold_open
 
 OK, ERROR, CLAIM, PAUSE = 1, 2, 22, 23
 ENDLESS = 2**63 - 1
@@ -108,6 +108,20 @@ def test_a_guest_stands_still_from_the_end_of_its_lease_to_its_renewal(server, s
         server.api.post(f"{sandbox.path}:exec", json={"command": ["true"]}, timeout=2)
     assert ask(server, sandbox, CLAIM)[0] == OK
     assert sandbox.sh("echo again") == "again\n"
+
+
+def test_the_network_is_cut_from_the_end_of_its_lease_to_its_renewal(server, network, new_sandbox):
+    before, after = (network.tcp(name, port=7000) for name in ("before.test", "after.test"))
+    sandbox = new_sandbox(network_policy=allowing("before.test", "after.test", ports=[7000]))
+    hold_open(sandbox, "before.test", 7000)
+    assert (
+        ask(server, sandbox, CLAIM, lease_us=int((time.clock_gettime(time.CLOCK_BOOTTIME) + 0.1) * 1e6))[0]
+        == OK
+    )
+    wait_until(lambda: before.connections[0].ended, "the connection to be cut")
+    assert ask(server, sandbox, CLAIM)[0] == OK
+    hold_open(sandbox, "after.test", 7000)
+    assert len(after.connections) == 1
 
 
 NEAR_END = """

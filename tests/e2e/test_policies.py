@@ -4,7 +4,6 @@ import json
 from types import SimpleNamespace
 
 import pytest
-
 from harness import expect, expect_error, machines, wait_until
 from harness.egress import allowing, has_file, hold_open, in_background, log, policy_of, statuses
 
@@ -186,6 +185,7 @@ def test_addresses_and_changes_outlast_stops_and_failures(server, new_sandbox, f
     assert reached(sandbox, sites) == [TWO]
 
 
+@pytest.mark.slow
 def test_a_busy_guest_is_never_refused_as_it_is_restored(new_sandbox, fork, sites):
     sandbox = new_sandbox(network_policy=allowing(ONE))
     request = rf"GET / HTTP/1.1\r\nHost: {ONE}\r\nConnection: close\r\n\r\n"
@@ -196,6 +196,7 @@ def test_a_busy_guest_is_never_refused_as_it_is_restored(new_sandbox, fork, site
     assert log(child, action="deny") == []
 
 
+@pytest.mark.slow
 def test_traffic_counts_as_use(network, new_sandbox):
     heard = []
 

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
-
 from harness import Server, expect_error, packages
 from harness.cli import Cli
 from harness.egress import allowing, log, statuses

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-
 from harness import expect, expect_error, machines
 from harness.egress import allowing, lending, log, statuses
 
@@ -119,6 +118,7 @@ def test_rotation_and_deletion_reach_every_sandbox(api, new_sandbox, secret, ori
     assert sent(paused, origin) == secret.header
 
 
+@pytest.mark.slow
 def test_no_create_keeps_a_value_that_was_replaced_meanwhile(new_sandbox, secret, origin):
     with ThreadPoolExecutor(4) as threads:
         creates = [threads.submit(new_sandbox, network_policy=lending(secret.name, HOST)) for _ in range(4)]

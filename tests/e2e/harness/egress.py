@@ -21,9 +21,10 @@ def lending(secret, *hosts):
 
 
 def statuses(sandbox, *urls):
-    """Of a GET of each, by one curl."""
+    """Of a GET of each, by one curl. It is spared the reading of the whole bundle of roots."""
     fetches = [word for url in urls for word in ("-o", "/dev/null", url)]
-    return list(map(int, sandbox.exec("curl", "-sg", "-w", "%{http_code} ", *fetches)["stdout"].split()))
+    result = sandbox.exec("curl", "-sg", "--cacert", "/etc/berth/roots.pem", "-w", "%{http_code} ", *fetches)
+    return list(map(int, result["stdout"].split()))
 
 
 def log(sandbox, **params):
