@@ -57,7 +57,6 @@ typedef struct {
     Resources resources;
     json_t *metadata;        /* an object of strings, integers and booleans; replace it, never change it */
     GBytes *sealed_env;      /* or NULL */
-    GBytes *sealed_policy;   /* NULL lets nothing out */
     int64_t idle_timeout_ms; /* 0 is off */
     IdleAction idle_action;
     char *runtime; /* the VMM's name; NULL until it is known */
@@ -77,6 +76,8 @@ typedef struct {
     GBytes *origin, *head;
     Uuid head_snapshot;   /* which may have been deleted since; nil while `head` is a base */
     bool head_is_current; /* its guest has been paused since `head` was taken; not stored */
+
+    GBytes *sealed_policy; /* NULL lets nothing out */
 } SandboxRow;
 
 SandboxRow *sandbox_row_copy(const SandboxRow *row);
