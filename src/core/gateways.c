@@ -275,7 +275,7 @@ static bool collect(Link *link, const Ctx *ctx, uint8_t request, GError **error)
 {
     Ctx bounded = ctx_with_timeout(ctx, KEEPER_TIMEOUT_MS);
     g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func(g_free);
-    KeeperTraffic traffic;
+    KeeperTraffic traffic = { INT64_MAX };
     g_autoptr(Channel) channel = machine_request_past_end(link->machine, &bounded, request, error);
     if (!channel || !receive_decisions(channel, &bounded, entries, &traffic, error))
         return false;
