@@ -126,8 +126,10 @@ bool call_file_stat(Connection *connection, const Frame *frame, Error *error)
     if (!(call.request.flags & GUEST_FILE_FOLLOW))
         return send_status(connection, call.path, error);
     struct stat status;
-    if (stat(call.path, &status) < 0)
+    if (stat(call.path, &status) < 0) {
+        errno = errno == ENOTDIR ? ENOENT : errno;
         return fail_errno(error, "cannot examine %s", call.path);
+    }
     return file_send_entry(connection, AT_FDCWD, call.path, call.path, &status, error);
 }
 

@@ -38,9 +38,11 @@ bool call_tree_read(Connection *connection, const Frame *frame, Error *error)
         return fail_errno(error, "cannot read %s", call.path);
     if (!S_ISDIR(status.st_mode))
         return fail(error, ENOTDIR, "%s is not a directory", call.path);
+    Walk how = { .before = send_member,
+                 .data = connection,
+                 .device = call.request.flags & GUEST_FILE_AS_LAYER ? status.st_dev : 0 };
     return file_send_entry(connection, AT_FDCWD, call.path, ".", &status, error) &&
-           walk(call.path, &(Walk){ .before = send_member, .data = connection }, error) &&
-           connection_send_ok(connection, error);
+           walk(call.path, &how, error) && connection_send_ok(connection, error);
 }
 
 /* Writing into a directory changes its time, so that is set once the stream has moved on from it. */

@@ -40,6 +40,8 @@ static bool visit(Walker *walker, int dir_fd, const char *name, uint32_t depth, 
                     WALK_MAX_DEPTH, PATH_MAX - 1, walker->path);
     if (fstatat(dir_fd, name, &entry.status, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT || fail_errno(error, "cannot examine %s in %s", name, walker->path);
+    if (how->device && entry.status.st_dev != how->device)
+        return true;
 
     stpcpy(stpcpy(walker->path + length, length > 1 ? "/" : ""), name);
     bool descend = S_ISDIR(entry.status.st_mode) && depth != how->max_depth;

@@ -23,6 +23,7 @@ typedef struct {
     WalkFunc *before;   /* an entry's children; may be NULL */
     WalkFunc *after;    /* likewise */
     void *data;
+    dev_t device; /* unless it is 0, what is on any other is passed over */
 } Walk;
 
 /* Skips what vanishes meanwhile. Fails beyond WALK_MAX_DEPTH or PATH_MAX, and when a WalkFunc does. */

@@ -45,7 +45,7 @@ class Lab:
     def __init__(self, build_dir: Path, directory: Path, sizes: Sizes) -> None:
         self.directory = directory
         self.sizes = sizes
-        self._berth, describe_guest, make_taps = (build_dir / name for name in PROGRAMS)
+        self.berth, describe_guest, make_taps = (build_dir / name for name in PROGRAMS)
 
         # A server's first boot is what settles which mode works here.
         with self.server():
@@ -56,7 +56,7 @@ class Lab:
         """A new server process, whose pool has a fixed size. Each size has a data directory, so that its base
         is booted only once, and only one server of a size can run at a time."""
         data_dir = self.directory / f"pool-{pool_size}"
-        return serve(self._berth, data_dir, pool_size=pool_size, pool_max_size=pool_size, **settings)
+        return serve(self.berth, data_dir, pool_size=pool_size, pool_max_size=pool_size, **settings)
 
     @cached_property
     def _frozen(self) -> Frozen:

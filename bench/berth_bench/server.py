@@ -35,11 +35,11 @@ class Server:
         self.pid = pid
         self.log = log
         self.sandboxes: set[str] = set()
-        self._data_dir = data_dir
+        self.data_dir = data_dir
         self.api = self.connect()
 
     def connect(self) -> Client:
-        return Client(*((self._data_dir / name).read_text().strip() for name in ("url", "api-key")))
+        return Client(*((self.data_dir / name).read_text().strip() for name in ("url", "api-key")))
 
     @contextlib.contextmanager
     def for_thread(self) -> Iterator["Server"]:
@@ -108,7 +108,7 @@ class Server:
         return children
 
     def store_files(self) -> dict[Path, int]:
-        return {path: path.stat().st_size for path in (self._data_dir / "store").rglob("*") if path.is_file()}
+        return {path: path.stat().st_size for path in (self.data_dir / "store").rglob("*") if path.is_file()}
 
     def run(self, sandbox: str, *argv: str, **fields: str) -> str:
         result = self.api.call(f"POST /v1/sandboxes/{sandbox}:exec", {"command": argv, **fields})

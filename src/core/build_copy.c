@@ -12,10 +12,6 @@
 
 #define MODE_BITS 07777U
 
-/* The agent mounts files of its own over these. */
-static const char *const covered_paths[] = { "etc/hosts", "etc/hostname", "etc/resolv.conf", "etc/machine-id",
-                                             NULL };
-
 /* The step, with its variables expanded. */
 typedef struct {
     char **patterns;
@@ -73,9 +69,9 @@ static bool write_item(void *data, const CopyItem *item, GError **error)
         *item->below ? path_join(copy->destination, item->below) : path_for_file(placing, item->name, error);
     if (!path)
         return false;
-    if (g_strv_contains(covered_paths, path)) {
-        transcript_output(placing->builder->log, ENTRY_NOTE,
-                          "left out a file of /etc that each sandbox has its own of");
+    if (tree_is_machines_own(path)) {
+        g_autofree char *note = g_strdup_printf("left out /%.200s, which each sandbox has its own of", path);
+        transcript_output(placing->builder->log, ENTRY_NOTE, note);
         return true;
     }
     g_autofree char *linked =

@@ -7,7 +7,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static const char *const mount_points[] = { "dev", "proc", "run", "sys", NULL };
+/* Each holds a connection while those below it are searched. */
+#define WILDCARD_PARTS_MAX 8
 
 /* The last part of what lies before `below` in `path`. */
 static char *match_name(const char *path, const char *below)
@@ -85,9 +86,8 @@ static ssize_t read_data(void *data, const Ctx *ctx, void *buffer, size_t capaci
 }
 
 typedef struct {
-    const char *path;  /* absolute */
-    const char *name;  /* these two are as in CopyItem, */
-    const char *below; /* for the path itself */
+    const char *path; /* absolute */
+    const char *name;
     bool is_tree;
 } Place;
 
@@ -96,7 +96,7 @@ static bool take_reply(Search *search, Replies *replies, const Place *place, GEr
     CopyItem item = { place->name, .contents = { read_data, replies } };
     if (!frame_expect(&replies->frame, GUEST_ENTRY, guest_entry_codec, &item.entry, error))
         return false;
-    g_autofree char *below = path_clean(place->below, place->is_tree ? item.entry.path : "");
+    g_autofree char *below = path_clean("", place->is_tree ? item.entry.path : "");
     g_autofree char *link_target = g_strdup(S_ISLNK(item.entry.mode) ? item.entry.link_target : "");
     item.below = item.entry.path = below;
     item.entry.link_target = link_target;
@@ -110,7 +110,7 @@ static bool take_reply(Search *search, Replies *replies, const Place *place, GEr
 
 static bool read_place(Search *search, const Place *place, GError **error)
 {
-    GuestFileRequest request = { .path = place->path, .length = UINT64_MAX };
+    GuestFileRequest request = { .path = place->path, .flags = GUEST_FILE_AS_LAYER, .length = UINT64_MAX };
     g_autoptr(AgentCall) call = tree_request(
         search->machine, search->ctx, place->is_tree ? GUEST_TREE_READ : GUEST_FILE_READ, &request, error);
     Replies replies = { call };
@@ -123,12 +123,11 @@ static bool read_place(Search *search, const Place *place, GError **error)
     return true;
 }
 
-typedef bool ChildFunc(Search *search, const GuestEntry *child, const char *name, const char *pattern,
-                       GError **error);
+static bool find(Search *search, const char *directory, const char *pattern, GError **error);
 
-static bool for_each_child(Search *search, const char *directory, ChildFunc *func, const char *pattern,
-                           GError **error)
+static bool find_among_children(Search *search, const char *directory, const char *pattern, GError **error)
 {
+    g_auto(GStrv) parts = g_strsplit(pattern, "/", 2);
     GuestFileRequest request = { .path = directory, .depth = 1 };
     g_autoptr(AgentCall) call = tree_request(search->machine, search->ctx, GUEST_FILE_LIST, &request, error);
     for (Replies replies = { call }; call && advance(&replies, search->ctx, error);) {
@@ -137,30 +136,12 @@ static bool for_each_child(Search *search, const char *directory, ChildFunc *fun
         GuestEntry child;
         if (!frame_expect(&replies.frame, GUEST_ENTRY, guest_entry_codec, &child, error))
             return false;
-        g_autofree char *name = g_path_get_basename(child.path);
-        bool is_mounted = g_str_equal(directory, "/") && g_strv_contains(mount_points, name);
-        if (!is_mounted && !func(search, &child, name, pattern, error))
+        g_autofree char *name = g_path_get_basename(child.path), *path = path_clean("", child.path);
+        if (pattern_matches_part(parts[0], name) && !tree_is_machines_own(path) &&
+            !find(search, child.path, parts[1] ?: "", error))
             return false;
     }
     return false;
-}
-
-static bool read_child_of_root(Search *search, const GuestEntry *child, const char *name, const char *unused,
-                               GError **error)
-{
-    if (S_ISLNK(child->mode))
-        return search->take(search->data, &(CopyItem){ "", name, *child }, error);
-    return (!S_ISDIR(child->mode) && !S_ISREG(child->mode)) ||
-           read_place(search, &(Place){ child->path, "", name, S_ISDIR(child->mode) }, error);
-}
-
-static bool find(Search *search, const char *directory, const char *pattern, GError **error);
-
-static bool match_child(Search *search, const GuestEntry *child, const char *name, const char *pattern,
-                        GError **error)
-{
-    g_auto(GStrv) parts = g_strsplit(pattern, "/", 2);
-    return !pattern_matches_part(parts[0], name) || find(search, child->path, parts[1] ?: "", error);
 }
 
 /* `pattern` is what is left to match below `directory`. */
@@ -178,11 +159,9 @@ static bool find(Search *search, const char *directory, const char *pattern, GEr
     if (!tree_stat(search->machine, search->ctx, path, &mode, error))
         return false;
     if (*rest)
-        return !S_ISDIR(mode) || for_each_child(search, path, match_child, rest, error);
-    if (!*clean)
-        return for_each_child(search, path, read_child_of_root, NULL, error);
+        return !S_ISDIR(mode) || find_among_children(search, path, rest, error);
     g_autofree char *name = g_path_get_basename(path);
-    return mode == 0 || read_place(search, &(Place){ path, name, "", S_ISDIR(mode) }, error);
+    return mode == 0 || read_place(search, &(Place){ path, name, S_ISDIR(mode) }, error);
 }
 
 bool copy_read_machine(const Ctx *ctx, Machine *machine, const char *pattern, CopyItemFunc *take, void *data,
@@ -191,8 +170,8 @@ bool copy_read_machine(const Ctx *ctx, Machine *machine, const char *pattern, Co
     unsigned wildcards = 0;
     for (const char *at = pattern; (at = strpbrk(at, "*?[")); at += strcspn(at, "/"))
         wildcards++;
-    /* Each holds a connection while those below it are searched. */
-    if (wildcards > 8)
-        return fail(error, BERTH_ERROR_TOO_LARGE, "a pattern can have wildcards in at most 8 of its parts");
+    if (wildcards > WILDCARD_PARTS_MAX)
+        return fail(error, BERTH_ERROR_TOO_LARGE, "a pattern can have wildcards in at most %d of its parts",
+                    WILDCARD_PARTS_MAX);
     return find(&(Search){ ctx, machine, take, data }, "/", pattern, error);
 }

@@ -19,6 +19,6 @@ typedef bool CopyItemFunc(void *data, const CopyItem *item, GError **error);
 /* `pattern` is clean (recipe/paths.h). Links in an archive stay links. */
 bool copy_read_archive(const Ctx *ctx, ByteSource tar, const char *pattern, CopyItemFunc *take, void *data,
                        GError **error);
-/* A match that is a link is followed. What is mounted below the root is left out. */
+/* A match that is a link is followed. What is mounted below it is left out. */
 bool copy_read_machine(const Ctx *ctx, Machine *machine, const char *pattern, CopyItemFunc *take, void *data,
                        GError **error);

@@ -1,5 +1,7 @@
 #include "core/tree_writer.h"
 
+#include "recipe/paths.h"
+
 #include <string.h>
 #include <sys/stat.h>
 
@@ -8,6 +10,17 @@ struct TreeWriter {
     const Ctx *ctx;
     uint8_t buffer[GUEST_CHUNK_BYTES];
 };
+
+bool tree_is_machines_own(const char *path)
+{
+    static const char *const mounted[] = {
+        "dev", "proc", "sys", "run/berth", "etc/hosts", "etc/hostname", "etc/resolv.conf", "etc/machine-id"
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(mounted); i++)
+        if (g_str_has_prefix(path, mounted[i]) && pattern_match(mounted[i], path))
+            return true;
+    return false;
+}
 
 AgentCall *tree_request(Machine *machine, const Ctx *ctx, uint8_t type, const GuestFileRequest *request,
                         GError **error)

@@ -20,6 +20,8 @@ bool tree_writer_add_text(TreeWriter *writer, const char *path, uint32_t mode, c
 /* A failure to write may show only here. */
 bool tree_writer_finish(TreeWriter *writer, GError **error);
 
+/* Whether the agent has mounted something there, which is then no part of the disk. */
+bool tree_is_machines_own(const char *path);
 /* With its parents, unless it is there. The path is absolute. */
 bool tree_make_directory(Machine *machine, const Ctx *ctx, const char *path, const char *owner,
                          GError **error);

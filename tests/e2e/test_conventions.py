@@ -1,12 +1,9 @@
 """What holds on every route of the native API."""
 
-import hashlib
 import http.client
 import json
-import os
 import re
 import socket
-import sqlite3
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -16,6 +13,7 @@ import openapi_spec_validator
 import pytest
 from harness import Client, Sandbox, Server, check_schema, expect, expect_error
 from harness.contract import DOCUMENT, OPERATIONS, ROOT
+from harness.organizations import neighbour_of
 
 JSON = {"Content-Type": "application/json"}
 MIB = 1 << 20
@@ -162,15 +160,7 @@ class TestKeys:
 
 @pytest.fixture(scope="module")
 def neighbour(server):
-    """No route makes keys, so this writes one for the other organization into the server's catalog."""
-    secret = os.urandom(20)
-    with closing(sqlite3.connect(server.data_dir / "catalog.db", timeout=60)) as catalog, catalog:
-        catalog.execute(
-            "INSERT INTO api_keys (id, org, hash, role, created_us) SELECT ?, id, ?, 'operator', 1"
-            " FROM organizations WHERE id NOT IN (SELECT org FROM api_keys)",
-            (uuid.uuid4().bytes, hashlib.sha256(secret).digest()),
-        )
-    with Client(server.url, f"berth_{secret.hex()}") as client:
+    with neighbour_of(server) as client:
         yield client
 
 

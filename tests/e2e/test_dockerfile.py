@@ -238,12 +238,14 @@ def test_copy_into_scratch_needs_no_shell(server, image):
         COPY hello /
         FROM scratch
         COPY --from=small / /
+        COPY --from=base /usr/*/os-release /usr/lib/modules /found/
     """
     context = upload(server.api, gzip.compress(layer(images.file("hello", "hi"))))
     Build(server.api, "bare", dockerfile=dockerfile, context=context).ready()
     with server.create(template="bare") as sandbox:
         assert sandbox.exec("/tools/cat", "hello")["stdout"] == "hi"
         assert [entry["name"] for entry in sandbox.files("list", path="/tools")["entries"]] == ["cat"]
+        assert [entry["name"] for entry in sandbox.files("list", path="/found")["entries"]] == ["os-release"]
 
 
 @pytest.mark.slow

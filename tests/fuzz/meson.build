@@ -5,6 +5,7 @@ fuzz_targets = {
   'hello': gateway_dep,
   'name_table': gateway_dep,
   'policy': gateway_dep,
+  'dockerfile': recipe_dep,
   'policy_json': native_api_dep,
   'guest_frames': wire_dep,
   'http_body': http_dep,

@@ -11,6 +11,7 @@ unit_tests = {
   'block_map': keeper_disk_dep,
   'catalog': catalog_dep,
   'config': core_dep,
+  'dockerfile': recipe_dep,
   'confine': base_dep,
   'nbd': [keeper_disk_dep, vmm_dep],
   'vmm': vmm_dep,

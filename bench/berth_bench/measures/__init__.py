@@ -1,6 +1,6 @@
 """One module for each group of measures. Its measure() adds its figures and their targets to the report."""
 
-from . import chain, command, crowd, disk, fork, frozen, idle, imports, start, stored, streams
+from . import chain, command, crowd, disk, fork, frozen, idle, imports, start, stored, streams, templates
 
 GROUPS = {
     "start": start.measure,
@@ -11,6 +11,7 @@ GROUPS = {
     "fork": fork.measure,
     "disk": disk.measure,
     "stored": stored.measure,
+    "templates": templates.measure,
     "crowd": crowd.measure,
     "chain": chain.measure,
     "import": imports.measure,

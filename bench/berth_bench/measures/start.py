@@ -12,10 +12,10 @@ from ..report import Report
 from ..server import Server
 
 
-def create_and_run(server: Server, origin: str) -> float:
+def create_and_run(server: Server, origin: str, template: str = "base") -> float:
     time.sleep(SETTLE_S)
     with Stopwatch() as watch:
-        sandbox = server.create()
+        sandbox = server.create(template=template)
         server.run(sandbox, "true")
     server.check_origin(sandbox, origin)
     server.delete(sandbox)
