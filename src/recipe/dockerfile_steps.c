@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#define NO_BREAK_SPACE "\xc2\xa0"
+
 typedef struct {
     Compiler *compiler;
     const Instruction *instruction;
@@ -310,6 +312,9 @@ static const Form *find_form(const Instruction *instruction)
 
 bool instruction_check_known(const Instruction *instruction, GError **error)
 {
+    if (strstr(instruction->keyword, NO_BREAK_SPACE))
+        return fail(error, BERTH_ERROR_INVALID, "line %u has a non-breaking space; type a plain one",
+                    instruction->line);
     if (!find_form(instruction))
         return fail(error, BERTH_ERROR_INVALID,
                     "line %u: %.50s is not an instruction; does the line before it lack a \\ at its end?",

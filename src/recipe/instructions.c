@@ -114,7 +114,8 @@ static bool read_document(Lines *lines, Instruction *instruction, Document *docu
         g_autofree char *line = take_line(lines);
         if (!line)
             return fail(error, BERTH_ERROR_INVALID,
-                        "line %u: the here-document never ends; it needs a line that holds only %.100s",
+                        "line %u: the here-document never ends; it needs a line that holds only %.100s, with "
+                        "no space around it",
                         instruction->line, document->name);
         g_string_append_printf(instruction->trailer, "\n%s", line);
         const char *content = line + (strips_tabs ? strspn(line, "\t") : 0);

@@ -1,4 +1,4 @@
-"""Dockerfiles, built from a directory by the command line. tests/unit/test_dockerfile.c covers their syntax."""
+"""Dockerfiles, built by the command line. tests/unit/test_dockerfile.c covers their syntax."""
 
 import gzip
 import lzma

@@ -124,6 +124,7 @@ static void test_instructions(void)
         { "LABEL a=b\nEXPOSE 1\nVOLUME /v\nHEALTHCHECK NONE\nSTOPSIGNAL 9\nMAINTAINER m", "" },
         { "# caf\xe9\nUSER u", "3 user <u>" },
         { "RUN caf\xe9", "!line 2 is not UTF-8" },
+        { "RUN\xc2\xa0x", "!line 2 has a non-breaking space" },
         { "RUN", "!line 2: RUN needs an argument" },
         { "RUN []", "!line 2: RUN [] names no program" },
         { "RUN a\n && b", "!line 3: && is not an instruction" },
