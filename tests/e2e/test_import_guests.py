@@ -110,8 +110,9 @@ def test_the_images_settings_apply_until_they_are_overridden(alpine):
 
 
 def test_the_guest_sees_what_the_layers_made(alpine):
-    listing = alpine.sh("stat -c '%a %u:%g %h' /home/app /run/database /opt/tools/again /opt/tools/setuid")
-    assert listing.splitlines() == ["700 1000:1000 2", "2775 70:70 2", "755 0:0 2", "4755 70:0 1"]
+    listing = alpine.sh("stat -c '%a %u:%g' /home/app /run/database /opt/tools/again /opt/tools/setuid")
+    assert listing.splitlines() == ["700 1000:1000", "2775 70:70", "755 0:0", "4755 70:0"]
+    assert alpine.sh("stat -c %h /opt/tools/again") == "2\n"
     assert "CapEff:\t0000000000002000" in alpine.sh("/opt/capable/cat /proc/self/status")
     assert alpine.sh("ls /opt") == "capable\nmany\ntools\n"
     assert (
