@@ -216,7 +216,7 @@ static bool walk_path(Walk *walk, const char *path, GError **error)
             if (!walk->at)
                 return fail(error, BERTH_ERROR_INVALID,
                             "its path goes through a link to %s, which points outside the image",
-                            quote(walk->last_link).text);
+                            quote(walk->last_link ?: path).text);
         } else if (strcmp(part, ".") != 0 && !descend(walk, part, error)) {
             return false;
         }
