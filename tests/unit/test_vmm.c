@@ -186,7 +186,7 @@ static void test_fuse_is_exact_and_uncached(void)
 static void test_fuse_read_only(void)
 {
     static FlatDisk flat;
-    strcpy((char *)flat.bytes, "text");
+    memcpy(flat.bytes, "text", sizeof "text");
     if (!mount_disk(&flat, true))
         return;
     g_assert_cmpint(finish(start_script(&flat, "echo x | dd of=$0 conv=notrunc")), ==, 1);
