@@ -52,19 +52,20 @@ static bool make_tap(Channel *out, const char *name, const char *mac, in_addr_t 
     return channel_send_fd(out, ctx_background(), GUEST_OK, tap, error);
 }
 
-/* Left on, it would wake the guest with solicitations. The host may lack it, or forbid the change. */
-static void turn_off_ipv6(void)
+static bool write_setting(const char *path, const char *value)
 {
-    auto_fd int fd = open("/proc/sys/net/ipv6/conf/default/disable_ipv6", O_WRONLY);
-    if (fd >= 0 && write(fd, "1", 1) < 0)
-        return;
+    auto_fd int fd = open(path, O_WRONLY);
+    return fd >= 0 && write(fd, value, strlen(value)) >= 0;
 }
 
 static bool make_taps(bool restore, bool send_taps, GError **error)
 {
-    if (unshare(CLONE_NEWUSER | CLONE_NEWNET) < 0)
+    /* As user 0 of the namespace, the program may attach to the taps. */
+    g_autofree char *map = g_strdup_printf("0 %u 1", geteuid());
+    if (unshare(CLONE_NEWUSER | CLONE_NEWNET) < 0 || !write_setting("/proc/self/uid_map", map))
         return fail_errno(error, "cannot create a network namespace");
-    turn_off_ipv6();
+    /* Left on, it would wake the guest with solicitations. The host may lack it, or forbid the change. */
+    write_setting("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
 
     /* A restored guest remembers the connection that it had when it was frozen, so call from elsewhere. */
     in_addr_t caller = htonl(ntohl(inet_addr(GUEST_CONTROL_ADDRESS)) + (restore ? 2 : 1));

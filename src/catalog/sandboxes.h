@@ -59,7 +59,7 @@ typedef struct {
     GBytes *sealed_env;      /* or NULL */
     int64_t idle_timeout_ms; /* 0 is off */
     IdleAction idle_action;
-    char *runtime; /* the VMM's name; NULL until it is known */
+    char *runtime; /* the VMM's name; until `epoch` is set, the one that is preferred, or NULL */
     bool accelerated;
     char *node;
     Uuid machine;  /* names its keeper; nil when it has none */

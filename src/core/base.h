@@ -23,6 +23,7 @@ typedef struct {
     Uuid org;
     const char *template_name, *digest; /* with no digest, it is the `base` template */
     Resources resources;
+    const char *runtime; /* the VMM that is preferred, or NULL */
 } BaseName;
 
 /* Loads it from the store, or boots it and keeps it there. `model` is NULL, or a base of the same template at

@@ -81,18 +81,21 @@ static void *prepare_default(Core *core, void *input, const Progress *progress, 
 
 static BaseName name_copy(const BaseName *name)
 {
-    return (BaseName){ name->org, g_strdup(name->template_name), g_strdup(name->digest), name->resources };
+    return (BaseName){ name->org, g_strdup(name->template_name), g_strdup(name->digest), name->resources,
+                       g_strdup(name->runtime) };
 }
 
 static void name_clear(BaseName *name)
 {
     g_free((char *)name->template_name);
     g_free((char *)name->digest);
+    g_free((char *)name->runtime);
 }
 
 static bool names_equal(const BaseName *a, const BaseName *b)
 {
     return resources_equal(a->resources, b->resources) && g_strcmp0(a->digest, b->digest) == 0 &&
+           g_strcmp0(a->runtime, b->runtime) == 0 &&
            (!a->digest || (uuid_equal(&a->org, &b->org) && g_str_equal(a->template_name, b->template_name)));
 }
 
@@ -102,7 +105,8 @@ static void *open_other(Core *core, void *input, const Progress *progress, GErro
     const Base *model = opening->model;
     if (opening->name.digest)
         return base_open_built(core, model, &opening->name, progress, error);
-    return base_open(core, model->template, model->host, opening->name.resources, model, progress, error);
+    const VmmHost *host = vmm_host_preferred(model->host, opening->name.runtime);
+    return base_open(core, model->template, host, opening->name.resources, model, progress, error);
 }
 
 static void opening_free(void *data)
@@ -202,16 +206,28 @@ static Job *other_job(Bases *bases, Base *model, const BaseName *name, GError **
     return job_ref(entry->job);
 }
 
-Base *bases_get(Bases *bases, const Ctx *ctx, const BaseName *name, GError **error)
+/* `model` is a base of the `base` template, at the default size. */
+static Base *get_other(Bases *bases, const Ctx *ctx, Base *model, const BaseName *name, GError **error)
 {
-    g_autoptr(Job) first = default_job(bases, 0);
-    Base *base = job_wait(first, ctx, error);
-    if (!base || (!name->digest && resources_equal(base->manifest->resources, name->resources)))
-        return base ? base_ref(base) : NULL;
-
-    g_autoptr(Job) second = other_job(bases, base, name, error);
-    base = second ? job_wait(second, ctx, error) : NULL;
+    g_autoptr(Job) job = other_job(bases, model, name, error);
+    Base *base = job ? job_wait(job, ctx, error) : NULL;
     return base ? base_ref(base) : NULL;
+}
+
+Base *bases_get(Bases *bases, const Ctx *ctx, const BaseName *wanted, GError **error)
+{
+    g_autoptr(Job) job = default_job(bases, 0);
+    Base *best = job_wait(job, ctx, error);
+    if (!best)
+        return NULL;
+    BaseName name = *wanted;
+    if (vmm_host_preferred(best->host, name.runtime) == best->host)
+        name.runtime = NULL;
+    BaseName plain = { .resources = best->manifest->resources, .runtime = name.runtime };
+    g_autoptr(Base) model = name.runtime ? get_other(bases, ctx, best, &plain, error) : base_ref(best);
+    if (!model || names_equal(&name, &plain))
+        return g_steal_pointer(&model);
+    return get_other(bases, ctx, model, &name, error);
 }
 
 void bases_forget(Bases *bases, const Uuid *org, const char *template_name)

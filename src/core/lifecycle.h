@@ -31,7 +31,8 @@ typedef struct {
     IdleAction idle_action;
     int64_t snapshot_interval_ms; /* 0 is off */
     OnFailure on_failure;
-    Policy *policy; /* NULL lets nothing out */
+    const char *runtime; /* the name of the VMM that is preferred, or NULL */
+    Policy *policy;      /* NULL lets nothing out */
     /* In place of a template, or NULL. The snapshot's variables apply if `env` is NULL. */
     const Uuid *snapshot;
     bool boot; /* from the snapshot's disk, even if it has memory; the size can then differ */

@@ -122,12 +122,18 @@ static bool install(Operation *operation, Machine *given, const Arrival *arrival
     return true;
 }
 
+static const char *preference(const SandboxRow *draft)
+{
+    return draft->epoch == 0 ? draft->runtime : NULL;
+}
+
 bool placement_start_fresh(Operation *operation, const Ctx *ctx, GError **error)
 {
     Core *core = operation->core;
     SandboxRow *draft = operation->draft;
     Arrival arrival = { .began_us = clock_monotonic_us(), .source = "the pool" };
-    BaseName name = { draft->org, draft->template_name, draft->template_digest, draft->resources };
+    BaseName name = { draft->org, draft->template_name, draft->template_digest, draft->resources,
+                      preference(draft) };
     g_autoptr(Base) base = bases_get(core->bases, ctx, &name, error);
     if (!base || !(draft->head = root_seal(core, ctx, &draft->org, &base->root, error)))
         return false;
@@ -174,7 +180,8 @@ static bool start_from_head(Operation *operation, const Ctx *ctx, bool memory, u
     /* The sizes differ in a sandbox that was to boot from a snapshot's disk, and failed before it did. */
     bool boots =
         !memory || !manifest_has_memory(manifest) || !resources_equal(manifest->resources, draft->resources);
-    const VmmHost *host = boots ? best : vmm_host_for(best, manifest->fingerprint);
+    const VmmHost *host =
+        boots ? vmm_host_preferred(best, preference(draft)) : vmm_host_for(best, manifest->fingerprint);
     if (boots && !prepare_boot(operation, ctx, manifest, host, error))
         return false;
     draft->epoch++;

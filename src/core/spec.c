@@ -181,6 +181,7 @@ SandboxRow *spec_to_row(Core *core, const Ctx *ctx, const Caller *caller, const 
 
     g_autoptr(SandboxRow) row = row_new(core, &caller->org);
     row->name = g_strdup(spec->name);
+    row->runtime = g_strdup(spec->runtime);
     row->metadata = spec->metadata ? json_deep_copy(spec->metadata) : json_object();
     row->idle_timeout_ms = spec->idle_timeout_ms;
     row->idle_action = spec->idle_action;

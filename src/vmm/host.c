@@ -140,6 +140,14 @@ char *vmm_host_fingerprint(const VmmHost *host)
                            host->accelerated ? "KVM" : "emulated", cpu);
 }
 
+const VmmHost *vmm_host_preferred(const VmmHost *best, const char *name)
+{
+    for (const VmmHost *host = best; host && host->accelerated; host = host->weaker)
+        if (g_strcmp0(host->name, name) == 0)
+            return host;
+    return best;
+}
+
 const VmmHost *vmm_host_for(const VmmHost *best, const char *fingerprint)
 {
     for (const VmmHost *host = best; host; host = host->weaker) {

@@ -42,5 +42,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(VmmHost, vmm_host_free)
 
 /* All that saved memory depends on: the VMM and its version, the mode, and the CPU that guests see. */
 char *vmm_host_fingerprint(const VmmHost *host);
+/* The mode whose VMM has this name, unless that would give up KVM; or else, and for NULL, `best`. */
+const VmmHost *vmm_host_preferred(const VmmHost *best, const char *name);
 /* The one of `best` and the weaker modes that has this fingerprint, or else `best`. */
 const VmmHost *vmm_host_for(const VmmHost *best, const char *fingerprint);

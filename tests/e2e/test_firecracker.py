@@ -69,7 +69,7 @@ def test_a_guest_that_does_not_boot_on_it_leaves_qemu(tmp_path):
             assert (box.get()["runtime"], box.get()["accelerated"]) == ("qemu", True)
 
 
-def test_installing_it_later_loses_nothing():
+def test_installing_it_later_loses_nothing_and_leaves_a_choice():
     program = os.environ["BERTH_VMM_FIRECRACKER"]
     with Server(first_start=True, vmm_firecracker="off", **ANY_MODE) as server:
         running, sleeping = server.create(), server.create()
@@ -85,7 +85,12 @@ def test_installing_it_later_loses_nothing():
         assert [box.get()["runtime"] for box in boxes] == ["qemu", "qemu", "firecracker", "firecracker"]
         assert boxes[-1].sh("cat file") == "kept\n"
 
+        wishes = ("qemu", "fc", "gvisor")
+        used = [server.create(runtime=wish).get()["runtime"] for wish in wishes]
+        assert used == ["qemu", "firecracker", "firecracker"]
+
         server.restart(vmm_require="firecracker")
+        assert server.create(runtime="qemu").get()["runtime"] == "firecracker"
         refusal = expect_error(
             server.api.post("/v1/sandboxes", json={"snapshot": snapshot}), 412, "failed_precondition"
         )

@@ -3,8 +3,9 @@
 #include "api/native/network_policy.h"
 #include "base/text.h"
 
-static const char *const runtimes[] = { "qemu", "fc",     "firecracker", "ch", "cloud-hypervisor",
-                                        "gv",   "gvisor", NULL };
+/* In pairs: a name, and what else it is called. */
+static const char *const runtimes[] = { "firecracker", "fc", "cloud-hypervisor", "ch", "gvisor", "gv",
+                                        "qemu",        NULL };
 
 static bool is_given(const json_t *body, const char *name)
 {
@@ -84,12 +85,13 @@ bool spec_fields_read(const json_t *body, SpecFields *fields, GError **error)
     *fields = (SpecFields){ 0 };
     SandboxSpec *spec = &fields->spec;
     json_t *env = NULL;
-    int runtime;
+    int runtime = -1;
     if (!read_settings(body, spec, error) || !resources_read(body, &spec->resources, error) ||
         !field_string(body, "template", &spec->template_ref, error) || !read_snapshot(body, fields, error) ||
         !field_string(body, "name", &spec->name, error) || !field_string_map(body, "env", &env, error) ||
         !field_choice(body, "runtime", runtimes, &runtime, error))
         return false;
+    spec->runtime = runtime < 0 ? NULL : runtimes[runtime - runtime % 2];
     spec->env = env;
     return true;
 }

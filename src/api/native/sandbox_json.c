@@ -52,7 +52,7 @@ json_t *sandbox_json(const SandboxRow *row)
     put(json, "idle_action", json_string(idle_action_names[row->idle_action]));
     put(json, "created_at", time_json(row->created_us));
     put(json, "updated_at", time_json(row->updated_us));
-    put(json, "runtime", json_lossy_string(row->runtime));
+    put(json, "runtime", json_lossy_string(row->epoch ? row->runtime : NULL));
     put(json, "accelerated", json_boolean(row->accelerated));
     put(json, "node", json_lossy_string(row->node));
     put(json, "snapshot_interval", duration_json(row->snapshot_interval_ms));
