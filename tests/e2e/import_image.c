@@ -77,7 +77,7 @@ int main(int argc, char **argv)
 
     g_autoptr(GError) error = NULL;
     g_autoptr(json_t) result = import(argv[1], &error);
-    if (!result)
+    if (error)
         result = json_pack("{ss so}", "code", error_code_names[error_code(error)], "message",
                            json_lossy_string(error->message));
     json_dumpfd(result, STDOUT_FILENO, 0);
