@@ -117,7 +117,7 @@ static bool copy_matches(Placing *placing, const char *written, GError **error)
     const Copy *copy = placing->copy;
     g_autofree char *pattern = path_clean("", written);
     placing->items = 0;
-    if (!(copy->upload ? read_upload(placing, pattern, error)
+    if (!(!copy->donor ? read_upload(placing, pattern, error)
                        : copy_read_machine(placing->builder->ctx, copy->donor->machine, pattern, take_item,
                                            placing, error)))
         return false;

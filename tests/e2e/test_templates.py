@@ -270,7 +270,7 @@ def test_steps_make_users_and_rerun_from_one_that_is_forced(api, new_sandbox):
     ]
     steps[4]["force"] = True
     assert Build(api, "steps", {"template": "base"}, steps=steps).ready().cached_steps == [2, 3, 5]
-    assert new_sandbox(template="steps").read("first") != sandbox.read("first")
+    assert new_sandbox(template="steps").sh("cat first") != sandbox.sh("cat first")
 
 
 @pytest.mark.slow
