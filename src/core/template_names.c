@@ -148,7 +148,7 @@ BuildRow *template_resolve(Core *core, const Ctx *ctx, const Uuid *org, const ch
         return NULL;
     g_autoptr(GError) failure = NULL;
     BuildRow *row = resolve(core, ctx, org, &wanted, &failure);
-    if (error_is(failure, BERTH_ERROR_NOT_FOUND))
+    if (failure && error_is(failure, BERTH_ERROR_NOT_FOUND))
         fail_field(error, BERTH_ERROR_NOT_FOUND, "template", "%s", failure->message);
     else if (!row)
         fail_with(error, failure);
