@@ -44,6 +44,7 @@ subdir('src/store')
 subdir('src/core')
 subdir('src/api/ports')
 subdir('src/api/native')
+subdir('src/verify')
 subdir('src/cli')
 
 berth = executable('berth', 'src/cli/main.c', dependencies: cli_dep, install: true)

@@ -41,7 +41,7 @@ struct CliCall {
 };
 
 extern const CliCommand cli_run, cli_create, cli_ls, cli_exec, cli_shell, cli_cp, cli_rm, cli_serve, cli_env,
-    cli_template, cli_doctor, cli_prove_jail;
+    cli_template, cli_doctor, cli_prove_jail, cli_verify;
 extern const CliCommand cli_pause, cli_suspend, cli_wake, cli_checkpoint, cli_fork, cli_rollback,
     cli_snapshot, cli_review, cli_admin;
 extern const CliCommand cli_policy, cli_secret, cli_egress;

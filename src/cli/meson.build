@@ -3,6 +3,7 @@ cli_deps = [
   http_dep,
   image_dep,
   native_api_dep,
+  verify_dep,
 ]
 cli_dep = declare_dependency(
   link_with: static_library('cli',
@@ -61,5 +62,6 @@ cli_dep = declare_dependency(
     'terminal.c',
     'transfer.c',
     'values.c',
+    'verify.c',
     dependencies: cli_deps),
   dependencies: cli_deps)

@@ -28,6 +28,11 @@ Manifest *root_load(Core *core, const Ctx *ctx, const Uuid *org, GBytes *root, G
     return root_open(core, ctx, org, root, &key, error) ? manifest_get(core->store, ctx, &key, error) : NULL;
 }
 
+Store *core_store(const Core *core)
+{
+    return core->store;
+}
+
 StoreWriter *root_writer_new(Core *core, const Ctx *ctx, const Uuid *org, GError **error)
 {
     g_auto(Key) key;

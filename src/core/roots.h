@@ -8,6 +8,9 @@ GBytes *root_seal(Core *core, const Ctx *ctx, const Uuid *org, const Key *key, G
 bool root_open(Core *core, const Ctx *ctx, const Uuid *org, GBytes *root, Key *key, GError **error);
 Manifest *root_load(Core *core, const Ctx *ctx, const Uuid *org, GBytes *root, GError **error);
 
+/* For reading the trees that a manifest names. */
+Store *core_store(const Core *core);
+
 /* A writer of the organization's chunks. */
 StoreWriter *root_writer_new(Core *core, const Ctx *ctx, const Uuid *org, GError **error);
 /* Puts the manifest and flushes the writer, which is then ready to be committed with the root. */
