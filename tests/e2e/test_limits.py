@@ -10,6 +10,7 @@ import psutil
 import pytest
 from harness import BERTH, Server, machines, wait_until
 from harness.cli import Cli
+from harness.egress import allowing
 
 MIB = 1 << 20
 MOUNT = Path("/sys/fs/cgroup")
@@ -111,6 +112,23 @@ def test_the_disk_is_held_to_its_rate_and_a_pause_does_not_wait_for_that(new_ser
         # More than a VMM may take to stop, were all of it waited for.
         sandbox.sh("dd if=/dev/zero of=/var/tmp/file bs=300M count=1 oflag=direct >/dev/null 2>&1 &")
         sandbox.act("pause")
+
+
+@pytest.fixture(scope="module")
+def slow_network_server():
+    with Server(pool_size=0, limits_network_mib_per_second=1) as server:
+        yield server
+
+
+@pytest.mark.parametrize("interception", ["on", "off"])
+def test_the_network_is_held_to_its_rate(slow_network_server, network, interception):
+    origin = network.origin("big.test", handler=lambda _: bytes(4 * MIB))
+    policy = allowing("big.test", tls_interception=interception)
+    with slow_network_server.create(snapshot_interval=None, network_policy=policy) as sandbox:
+        began = time.monotonic()
+        assert sandbox.sh(f"curl -fsSk {origin.url} | wc -c") == f"{4 * MIB}\n"
+        # One second's worth may come at once.
+        assert time.monotonic() - began >= 4 - 1
 
 
 def test_a_noisy_sandbox_spares_its_neighbour_and_stays_within_its_limits(server, new_sandbox):
