@@ -16,7 +16,7 @@ from .bare import Guest
 from .baseline import Baseline, Frozen, freeze
 from .server import Server, environment, serve
 
-PROGRAMS = ("berth", "bench/describe-guest", "bench/make-taps")
+PROGRAMS = ("berth", "bench/describe-guest", "bench/make-taps", "bench/drive-gateway")
 # The kernel takes namespaces apart after their last process has gone.
 SETTLE_S = 0.1
 
@@ -45,7 +45,7 @@ class Lab:
     def __init__(self, build_dir: Path, directory: Path, sizes: Sizes) -> None:
         self.directory = directory
         self.sizes = sizes
-        self.berth, describe_guest, make_taps = (build_dir / name for name in PROGRAMS)
+        self.berth, describe_guest, make_taps, self.drive_gateway = (build_dir / name for name in PROGRAMS)
 
         # A server's first boot is what settles which mode works here.
         with self.server():

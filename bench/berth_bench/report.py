@@ -28,11 +28,19 @@ class Target:
     name: str
     unit: str
     value: float
-    at_most: float
+    at_most: float | None
+    at_least: float | None
 
     @property
     def met(self) -> bool:
-        return self.value <= self.at_most
+        return (
+            (self.at_least or -math.inf) <= self.value <= (math.inf if self.at_most is None else self.at_most)
+        )
+
+    @property
+    def limit(self) -> str:
+        bound = f"at least {self.at_least:g}" if self.at_most is None else f"{self.at_most:g}"
+        return f"{bound} {self.unit}"
 
 
 def number(value: float) -> str:
@@ -55,8 +63,16 @@ class Report:
     readings: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)  # by table, row and column
     notes: list[str] = field(default_factory=list)
 
-    def target(self, name: str, unit: str, value: float, *, at_most: float) -> None:
-        self.targets.append(Target(name, unit, value, at_most))
+    def target(
+        self,
+        name: str,
+        unit: str,
+        value: float,
+        *,
+        at_most: float | None = None,
+        at_least: float | None = None,
+    ) -> None:
+        self.targets.append(Target(name, unit, value, at_most, at_least))
 
     def timing(self, name: str, samples_ms: list[float]) -> float:
         """Gives the median."""
@@ -84,13 +100,13 @@ class Report:
 
     def as_markdown(self) -> str:
         targets = [
-            [t.name, f"{number(t.value)} {t.unit}", f"{t.at_most:g} {t.unit}", "met" if t.met else "missed"]
+            [t.name, f"{number(t.value)} {t.unit}", t.limit, "met" if t.met else "missed"]
             for t in self.targets
         ]
         timings = [[t.name, *map(number, t.summary().values()), str(len(t.samples_ms))] for t in self.timings]
         parts = [
             "\n".join(f"- {name}: {text}" for name, text in self.setup.items()),
-            table(["Target", "Measured", "At most", "Result"], targets),
+            table(["Target", "Measured", "Limit", "Result"], targets),
         ]
         if timings:
             parts.append(table(["Time, ms", "Median", "p90", "p99", "Samples"], timings))

@@ -1,12 +1,27 @@
 """One module for each group of measures. Its measure() adds its figures and their targets to the report."""
 
-from . import chain, command, crowd, disk, fork, frozen, idle, imports, start, stored, streams, templates
+from . import (
+    chain,
+    command,
+    crowd,
+    disk,
+    fork,
+    frozen,
+    gateway,
+    idle,
+    imports,
+    start,
+    stored,
+    streams,
+    templates,
+)
 
 GROUPS = {
     "start": start.measure,
     "command": command.measure,
     "idle": idle.measure,
     "streams": streams.measure,
+    "gateway": gateway.measure,
     "frozen": frozen.measure,
     "fork": fork.measure,
     "disk": disk.measure,

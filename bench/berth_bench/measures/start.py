@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from .. import containers, host
 from ..baseline import Baseline
@@ -12,19 +13,19 @@ from ..report import Report
 from ..server import Server
 
 
-def create_and_run(server: Server, origin: str, template: str = "base") -> float:
+def create_and_run(server: Server, origin: str, template: str = "base", **fields: object) -> float:
     time.sleep(SETTLE_S)
     with Stopwatch() as watch:
-        sandbox = server.create(template=template)
+        sandbox = server.create(template=template, **fields)
         server.run(sandbox, "true")
     server.check_origin(sandbox, origin)
     server.delete(sandbox)
     return watch.ms
 
 
-def pool_hits(server: Server) -> Sampler:
+def pool_hits(server: Server, **fields: Any) -> Sampler:
     while True:
-        elapsed_ms = create_and_run(server, "the pool")
+        elapsed_ms = create_and_run(server, "the pool", **fields)
         host.wait_until(server.pool_is_full, "the pool to refill")
         yield elapsed_ms
 
