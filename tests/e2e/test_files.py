@@ -77,9 +77,9 @@ def test_round_trip(sandbox, place, size):
 
 
 @pytest.mark.parametrize("size_mib", [32, pytest.param(5 * 1024, marks=[slow, pytest.mark.timeout(7200)])])
-def test_transfers_are_not_held_in_memory(server, new_sandbox, sandbox, size_mib):
-    if size_mib > 256:
-        sandbox = new_sandbox(resources={"memory_mib": 256})
+def test_transfers_are_not_held_in_memory(server, new_sandbox, size_mib):
+    # A rolling snapshot would use the server's memory too.
+    sandbox = new_sandbox(resources={"memory_mib": 256} if size_mib > 256 else {}, snapshot_interval=None)
     process = psutil.Process(server.process.pid)
     used = [process.memory_info().rss]
     sent, received = hashlib.sha256(), hashlib.sha256()
