@@ -96,7 +96,8 @@ static bool names_equal(const BaseName *a, const BaseName *b)
 {
     return resources_equal(a->resources, b->resources) && g_strcmp0(a->digest, b->digest) == 0 &&
            g_strcmp0(a->runtime, b->runtime) == 0 &&
-           (!a->digest || (uuid_equal(&a->org, &b->org) && g_str_equal(a->template_name, b->template_name)));
+           (!a->digest ||
+            (uuid_equal(&a->org, &b->org) && g_strcmp0(a->template_name, b->template_name) == 0));
 }
 
 static void *open_other(Core *core, void *input, const Progress *progress, GError **error)

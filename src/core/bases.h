@@ -11,7 +11,7 @@ Bases *bases_new(Core *core, VmmHost *host);
 void bases_free(Bases *bases);
 
 /* Waits for whatever must be built first, and tries again what failed. */
-Base *bases_get(Bases *bases, const Ctx *ctx, const BaseName *name, GError **error);
+Base *bases_get(Bases *bases, const Ctx *ctx, const BaseName *wanted, GError **error);
 /* The default base, or NULL while it is being prepared (UNAVAILABLE) or if that failed. Does not block. */
 Base *bases_peek_default(Bases *bases, GError **error);
 /* Unloads those of a template that has been deleted. */
