@@ -39,8 +39,8 @@ def from_conda_forge(name, *arguments):
     return cached(name, fill)
 
 
-def debs(sandbox, package, reinstall=False):
-    """The archives that apt would fetch to install the package in this sandbox."""
+def debs(sandbox, *packages, reinstall=False):
+    """The archives that apt would fetch to install the packages in this sandbox."""
     release = sandbox.sh(". /etc/os-release; echo $VERSION_CODENAME").strip()
     if f"VERSION_CODENAME={release}\n" not in Path("/etc/os-release").read_text():
         pytest.skip(f"this host's apt has no packages for Debian {release}")
@@ -57,10 +57,10 @@ def debs(sandbox, package, reinstall=False):
             "-dy",
             "--no-install-recommends",
             "install",
-            package,
+            *packages,
         )
 
-    return sorted(cached(f"{package}-{release}-debs", fill).glob("*.deb"))
+    return sorted(cached(f"{'+'.join(packages)}-{release}-debs", fill).glob("*.deb"))
 
 
 def from_debian(sandbox, package):
