@@ -62,7 +62,22 @@ static const char *current_text(Database *database)
 bool account_find(const char *spec, User *user, Error *error)
 {
     hold(&lock);
-    return user_find(current_text(&passwd), current_text(&group), *spec ? spec : defaults.user, user, error);
+    if (user_find(current_text(&passwd), current_text(&group), *spec ? spec : defaults.user, user, error))
+        return true;
+    error->fault = GUEST_FAULT_USER;
+    return false;
+}
+
+AccountName account_user_name(uid_t uid)
+{
+    hold(&lock);
+    return name_of_id(current_text(&passwd), uid);
+}
+
+AccountName account_group_name(gid_t gid)
+{
+    hold(&lock);
+    return name_of_id(current_text(&group), gid);
 }
 
 bool account_resolve(const User *user, const char *path, char *resolved, Error *error)

@@ -26,12 +26,16 @@ static Process *find_launched(const GuestId *id)
     return process;
 }
 
-static Process *find(const GuestId *id, Error *error)
+static Process *require(Process *process, Error *error)
 {
-    Process *process = find_launched(id);
     if (!process)
         error_set(error, ENOENT, "there is no such process, or it ended too long ago");
     return process;
+}
+
+static Process *find(const GuestId *id, Error *error)
+{
+    return require(find_launched(id), error);
 }
 
 static bool flush_unlocked(Connection *connection, Error *error)
@@ -281,10 +285,12 @@ static bool kill_and_wait(Connection *connection, Process *process, Error *error
     return ok;
 }
 
-static bool send_signal(const Process *process, const GuestSignal *request, Error *error)
+static bool send_signal(Process *process, const GuestSignal *request, Error *error)
 {
-    if (process->reaped)
+    if (process->reaped) {
+        process_stop_awaiting_output(process);
         return true;
+    }
     pid_t target = process->pid;
     if (request->scope == GUEST_SIGNAL_GROUP) {
         pid_t foreground = process->streams.terminal ? tcgetpgrp(process->streams.input) : 0;
@@ -343,5 +349,15 @@ bool call_process_get(Connection *connection, const Frame *frame, Error *error)
         return false;
     hold(&processes_lock);
     const Process *process = find(&id, error);
+    return process && connection_queue(connection, GUEST_PROCESS, guest_process_codec, &process->info, error);
+}
+
+bool call_process_find(Connection *connection, const Frame *frame, Error *error)
+{
+    GuestFind wanted;
+    if (!request_decode(frame, guest_find_codec, &wanted, error))
+        return false;
+    hold(&processes_lock);
+    const Process *process = require(registry_search(&wanted), error);
     return process && connection_queue(connection, GUEST_PROCESS, guest_process_codec, &process->info, error);
 }

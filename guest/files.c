@@ -1,6 +1,7 @@
 #include "files.h"
 
 #include "account.h"
+#include "describe.h"
 #include "paths.h"
 #include "upload.h"
 #include "walk.h"
@@ -8,6 +9,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 bool file_call_decode(FileCall *call, const Frame *frame, Error *error)
@@ -15,26 +17,6 @@ bool file_call_decode(FileCall *call, const Frame *frame, Error *error)
     return request_decode(frame, guest_file_request_codec, &call->request, error) &&
            account_find(call->request.user, &call->user, error) &&
            account_resolve(&call->user, call->request.path, call->path, error);
-}
-
-bool file_send_entry(Connection *connection, int dir_fd, const char *name, const char *path,
-                     const struct stat *status, Error *error)
-{
-    char target[PATH_MAX];
-    ssize_t length = S_ISLNK(status->st_mode) ? readlinkat(dir_fd, name, target, sizeof target - 1) : 0;
-    target[MAX(length, 0)] = '\0';
-    /* A tmpfs takes times that do not fit in microseconds. */
-    int64_t seconds = CLAMP_TO(status->st_mtim.tv_sec, INT64_MIN / 2000000, INT64_MAX / 2000000);
-    GuestEntry entry = {
-        .path = path,
-        .mode = status->st_mode,
-        .uid = status->st_uid,
-        .gid = status->st_gid,
-        .size_bytes = (uint64_t)status->st_size,
-        .modified_us = seconds * 1000000 + status->st_mtim.tv_nsec / 1000,
-        .link_target = target,
-    };
-    return connection_send(connection, GUEST_ENTRY, guest_entry_codec, &entry, error);
 }
 
 bool file_send_data(Connection *connection, int fd, uint64_t length, const char *path, Error *error)
@@ -53,12 +35,12 @@ bool file_send_data(Connection *connection, int fd, uint64_t length, const char 
     return true;
 }
 
-static bool send_status(Connection *connection, const char *path, Error *error)
+static bool send_status(Connection *connection, const FileCall *call, const char *path, Error *error)
 {
     struct stat status;
     if (lstat(path, &status) < 0)
         return fail_errno(error, "cannot examine %s", path);
-    return file_send_entry(connection, AT_FDCWD, path, path, &status, error);
+    return describe_as_asked(connection, &call->request, path, &status, error);
 }
 
 bool call_file_read(Connection *connection, const Frame *frame, Error *error)
@@ -84,14 +66,35 @@ bool call_file_read(Connection *connection, const Frame *frame, Error *error)
     if (offset > 0 && (offset > INT64_MAX - GUEST_CHUNK_BYTES || lseek(fd, (off_t)offset, SEEK_SET) < 0))
         length = 0;
     return require_regular(status.st_mode, call.path, error) &&
-           file_send_entry(connection, AT_FDCWD, call.path, call.path, &status, error) &&
+           describe_file(connection, AT_FDCWD, call.path, call.path, &status, error) &&
            file_send_data(connection, fd, length, call.path, error) && connection_send_ok(connection, error);
+}
+
+static bool replace_attributes(int fd, const FileCall *call, Error *error)
+{
+    const char *prefix = call->request.attribute_prefix;
+    char names[GUEST_ATTRIBUTES_MAX_BYTES];
+    ssize_t size = *prefix ? flistxattr(fd, names, sizeof names) : 0;
+    for (const char *name = names; name < names + size; name += strlen(name) + 1)
+        if (strncmp(name, prefix, strlen(prefix)) == 0)
+            fremovexattr(fd, name);
+
+    StringList list = call->request.attributes;
+    for (const char *each = string_list_next(list, NULL); each; each = string_list_next(list, each)) {
+        const char *equals = strchrnul(each, '='), *value = equals + (*equals != '\0');
+        if (!format_path(names, "%s%.*s", prefix, (int)(equals - each), each) ||
+            fsetxattr(fd, names, value, strlen(value), 0) < 0)
+            return fail_errno(error, "cannot set the attributes of %s", call->path);
+    }
+    return true;
 }
 
 static bool receive_file(Connection *connection, const FileCall *call, struct stat *status, Error *error)
 {
     __attribute__((cleanup(upload_clear))) Upload upload = { .fd = -1 };
-    if (!upload_begin(&upload, call->path, &call->user, error))
+    bool in_place = call->request.flags & GUEST_FILE_IN_PLACE;
+    if (!(in_place ? upload_begin_in_place : upload_begin)(&upload, call->path, &call->user, error) ||
+        !replace_attributes(upload.fd, call, error))
         return false;
     if (call->request.flags & GUEST_FILE_SET_MODE)
         upload.mode = call->request.mode & ALLPERMS;
@@ -115,7 +118,7 @@ bool call_file_write(Connection *connection, const Frame *frame, Error *error)
         return fail(error, EISDIR, "%s names a directory; add the file's name", call.request.path);
     struct stat status;
     return receive_file(connection, &call, &status, error) &&
-           file_send_entry(connection, AT_FDCWD, call.path, call.path, &status, error);
+           describe_file(connection, AT_FDCWD, call.path, call.path, &status, error);
 }
 
 bool call_file_stat(Connection *connection, const Frame *frame, Error *error)
@@ -124,18 +127,24 @@ bool call_file_stat(Connection *connection, const Frame *frame, Error *error)
     if (!file_call_decode(&call, frame, error))
         return false;
     if (!(call.request.flags & GUEST_FILE_FOLLOW))
-        return send_status(connection, call.path, error);
+        return send_status(connection, &call, call.path, error);
     struct stat status;
     if (stat(call.path, &status) < 0) {
         errno = errno == ENOTDIR ? ENOENT : errno;
         return fail_errno(error, "cannot examine %s", call.path);
     }
-    return file_send_entry(connection, AT_FDCWD, call.path, call.path, &status, error);
+    return describe_file(connection, AT_FDCWD, call.path, call.path, &status, error);
 }
 
-static bool list_entry(const WalkEntry *entry, void *connection, Error *error)
+typedef struct {
+    Connection *connection;
+    const GuestFileRequest *request;
+} Listing;
+
+static bool list_entry(const WalkEntry *entry, void *data, Error *error)
 {
-    return file_send_entry(connection, entry->dir_fd, entry->name, entry->path, &entry->status, error);
+    const Listing *listing = data;
+    return describe_as_asked(listing->connection, listing->request, entry->path, &entry->status, error);
 }
 
 bool call_file_list(Connection *connection, const Frame *frame, Error *error)
@@ -143,7 +152,8 @@ bool call_file_list(Connection *connection, const Frame *frame, Error *error)
     FileCall call;
     if (!file_call_decode(&call, frame, error))
         return false;
-    Walk how = { MAX(call.request.depth, 1), .sorted = true, .before = list_entry, .data = connection };
+    Walk how = { MAX(call.request.depth, 1), .sorted = true, .before = list_entry,
+                 .data = &(Listing){ connection, &call.request } };
     return walk(call.path, &how, error) && connection_send_ok(connection, error);
 }
 
@@ -156,7 +166,7 @@ bool call_file_mkdir(Connection *connection, const Frame *frame, Error *error)
     bool parents = call.request.flags & GUEST_FILE_PARENTS;
     struct stat status;
     if (parents && stat(call.path, &status) == 0 && S_ISDIR(status.st_mode))
-        return send_status(connection, call.path, error);
+        return send_status(connection, &call, call.path, error);
 
     if ((parents && !make_parents(call.path, user->uid, user->gid)) || mkdir(call.path, 0700) < 0)
         return fail_errno(error, "cannot make the directory %s", call.path);
@@ -164,7 +174,7 @@ bool call_file_mkdir(Connection *connection, const Frame *frame, Error *error)
     auto_close int fd = open(call.path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0 || fchown(fd, user->uid, user->gid) < 0 || fchmod(fd, mode) < 0)
         return fail_errno(error, "cannot set the owner and mode of %s", call.path);
-    return send_status(connection, call.path, error);
+    return send_status(connection, &call, call.path, error);
 }
 
 static bool remove_entry(const WalkEntry *entry, void *unused, Error *error)
@@ -203,7 +213,9 @@ bool call_file_rename(Connection *connection, const Frame *frame, Error *error)
     if (!file_call_decode(&call, frame, error) ||
         !account_resolve(&call.user, call.request.new_path, new_path, error))
         return false;
-    if (rename(call.path, new_path) < 0)
+    struct stat status;
+    bool parents = (call.request.flags & GUEST_FILE_PARENTS) && lstat(call.path, &status) == 0;
+    if ((parents && !make_parents(new_path, call.user.uid, call.user.gid)) || rename(call.path, new_path) < 0)
         return fail_errno(error, "cannot rename %s to %s", call.path, new_path);
-    return send_status(connection, new_path, error);
+    return send_status(connection, &call, new_path, error);
 }

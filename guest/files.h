@@ -17,8 +17,5 @@ typedef struct {
 
 bool file_call_decode(FileCall *call, const Frame *frame, Error *error);
 
-/* Sends the ENTRY of `name` in `dir_fd`, under the name `path`. */
-bool file_send_entry(Connection *connection, int dir_fd, const char *name, const char *path,
-                     const struct stat *status, Error *error);
 /* Sends DATA until `length` bytes or the end of the file. */
 bool file_send_data(Connection *connection, int fd, uint64_t length, const char *path, Error *error);

@@ -1,5 +1,6 @@
 #include "passwd.h"
 
+#include <stdio.h>
 #include <string.h>
 
 typedef struct {
@@ -136,4 +137,16 @@ bool user_find(const char *passwd, const char *group, const char *spec, User *us
     if (group_name.size == 0 && !add_memberships(span_of(group), user))
         return fail(error, EINVAL, "user \"%s\" is in more than %d groups", user->name, USER_MAX_GROUPS);
     return true;
+}
+
+AccountName name_of_id(const char *database, uint32_t id)
+{
+    AccountName name;
+    Span rest = span_of(database);
+    uint32_t found;
+    for (Span fields[FIELD_COUNT]; next_record(&rest, fields, &found);)
+        if (found == id && span_copy(fields[NAME], name.text, sizeof name.text))
+            return name;
+    snprintf(name.text, sizeof name.text, "%u", id);
+    return name;
 }

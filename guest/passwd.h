@@ -18,3 +18,10 @@ typedef struct {
  * root. As in Docker, a uid need not be listed, and then has the group 0 and the home "/"; nor need root be.
  * Malformed lines are skipped. Fails with EINVAL. */
 bool user_find(const char *passwd, const char *group, const char *spec, User *user, Error *error);
+
+typedef struct {
+    char text[256];
+} AccountName;
+
+/* From the text of either file. An id that it lacks is given as a number. */
+AccountName name_of_id(const char *database, uint32_t id);

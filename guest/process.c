@@ -112,9 +112,17 @@ static void drain(Process *process)
     }
 }
 
+static void stop_awaiting_output(Process *process)
+{
+    if (process->awaits_output && process->state == PROCESS_ENDING)
+        process->deadline_ms = monotonic_ms() + (process->killed ? PROCESS_KILL_WAIT_MS : OUTPUT_GRACE_MS);
+    process->awaits_output = false;
+}
+
 static void kill_tree(Process *process)
 {
     process->killed = true;
+    stop_awaiting_output(process);
     if (process->cgroup)
         cgroup_kill(process->cgroup);
     /* Root can move itself to another cgroup. */
@@ -146,7 +154,9 @@ static void begin_ending(Process *process)
 {
     process->state = PROCESS_ENDING;
     process->info.exit.ended_wall_us = wall_us();
-    process->deadline_ms = monotonic_ms() + (process->killed ? PROCESS_KILL_WAIT_MS : OUTPUT_GRACE_MS);
+    process->awaits_output &= !WIFSIGNALED(process->wait_status);
+    if (!process->awaits_output)
+        process->deadline_ms = monotonic_ms() + (process->killed ? PROCESS_KILL_WAIT_MS : OUTPUT_GRACE_MS);
     close_fd(&process->streams.input);
     streams_close_child_ends(&process->streams);
     drain(process);
@@ -199,7 +209,8 @@ static void end(Process *process)
 static void advance(Process *process)
 {
     bool was_ended = process->state == PROCESS_ENDED;
-    if (process->state <= PROCESS_RUNNING && !process->reaped && is_due(process)) {
+    bool is_at_work = process->state == PROCESS_ENDING ? process->awaits_output : !process->reaped;
+    if (is_at_work && is_due(process)) {
         process->timed_out = true;
         process->deadline_ms = 0;
         kill_tree(process);
@@ -241,6 +252,12 @@ void process_launched(Process *process)
 void process_kill_tree(Process *process)
 {
     kill_tree(process);
+    advance(process);
+}
+
+void process_stop_awaiting_output(Process *process)
+{
+    stop_awaiting_output(process);
     advance(process);
 }
 

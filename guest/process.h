@@ -42,7 +42,8 @@ typedef struct Process {
     Cgroup *cgroup; /* NULL once it has ended and its tree is gone */
     Streams streams;
     Journal journal;
-    bool keeps_output; /* for readers to come */
+    bool keeps_output;  /* for readers to come */
+    bool awaits_output; /* see GUEST_SPAWN_AWAIT_OUTPUT */
     char strings[];
 } Process;
 
@@ -59,6 +60,8 @@ void process_set_timeout(Process *process, uint64_t timeout_ms);
 /* Moves on from PROCESS_LAUNCHING, once the program runs. */
 void process_launched(Process *process);
 void process_kill_tree(Process *process);
+/* From here on it ends with its leader, as any other does. */
+void process_stop_awaiting_output(Process *process);
 void process_close_input(Process *process);
 /* Call it when a reader has advanced, come or gone. */
 void process_readers_changed(Process *process);

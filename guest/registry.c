@@ -72,19 +72,29 @@ Process *registry_add(const GuestSpawn *spawn, const char *user, const char *cwd
         error_set(error, EAGAIN, "the sandbox is running %u commands; wait for one or kill one", live_count);
         return NULL;
     }
-    size_t size = sizeof(Process) + strlen(user) + strlen(cwd) + strlen(spawn->tag) + 3 + spawn->argv.size;
+    size_t size = sizeof(Process) + strlen(user) + strlen(cwd) + strlen(spawn->tag) + 3 + spawn->argv.size +
+                  spawn->env.size;
     Process *process = malloc(size);
     if (!process) {
         error_set_errno(error, "cannot record the command");
         return NULL;
     }
-    *process = (Process){ .record_bytes = size, .keeps_output = !(spawn->flags & GUEST_SPAWN_ONCE) };
+    *process = (Process){ .record_bytes = size,
+                          .keeps_output = !(spawn->flags & GUEST_SPAWN_ONCE),
+                          .awaits_output = spawn->flags & GUEST_SPAWN_AWAIT_OUTPUT };
     char *cwd_copy = stpcpy(process->strings, user) + 1;
     char *tag = stpcpy(cwd_copy, cwd) + 1;
     char *argv = stpcpy(tag, spawn->tag) + 1;
-    memcpy(argv, spawn->argv.data, spawn->argv.size);
-    process->info =
-        (GuestProcess){ spawn->id, 0, process->strings, cwd_copy, tag, { argv, spawn->argv.size } };
+    char *env = mempcpy(argv, spawn->argv.data, spawn->argv.size);
+    memcpy(env, spawn->env.data, spawn->env.size);
+    process->info = (GuestProcess){ spawn->id,
+                                    0,
+                                    process->strings,
+                                    cwd_copy,
+                                    tag,
+                                    { argv, spawn->argv.size },
+                                    .env = { env, spawn->env.size },
+                                    .has_terminal = spawn->flags & GUEST_SPAWN_PTY };
 
     LIST_INSERT_HEAD(&buckets[bucket_of(&spawn->id)], process, by_id);
     TAILQ_INSERT_TAIL(&live, process, by_age);
@@ -119,6 +129,22 @@ Process *registry_find(const GuestId *id)
     return process;
 }
 
+static Process *last_match(Process *first, const GuestFind *find)
+{
+    Process *found = NULL;
+    for (Process *each = first; each; each = TAILQ_NEXT(each, by_age))
+        if (each->state != PROCESS_LAUNCHING &&
+            (find->pid ? each->info.pid == find->pid : strcmp(each->info.tag, find->tag) == 0))
+            found = each;
+    return found;
+}
+
+Process *registry_search(const GuestFind *find)
+{
+    forget_old();
+    return last_match(TAILQ_FIRST(&live), find) ?: last_match(TAILQ_FIRST(&ended), find);
+}
+
 Process *registry_first_live(void)
 {
     return TAILQ_FIRST(&live);
@@ -151,6 +177,7 @@ bool registry_keep_output(Process *process, uint8_t stream, const void *data, ui
     if (!journal_append(&process->journal, stream, data, size))
         return false;
     output_bytes += size + JOURNAL_CHUNK_OVERHEAD;
+    process->info.last_seq = process->journal.last_seq;
     registry_trim_output(process);
     return true;
 }

@@ -13,6 +13,8 @@ void registry_remove(Process *process);
 void registry_retire(Process *process);
 
 Process *registry_find(const GuestId *id);
+/* A live one before one that has ended. */
+Process *registry_search(const GuestFind *find);
 /* The oldest that has not ended; TAILQ_NEXT(process, by_age) gives the others. */
 Process *registry_first_live(void);
 

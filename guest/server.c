@@ -8,6 +8,7 @@
 #include "ports.h"
 #include "tree.h"
 #include "trust.h"
+#include "watches.h"
 
 #include <stdatomic.h>
 #include <sys/eventfd.h>
@@ -39,6 +40,7 @@ static const Call CALLS[] = {
     [GUEST_RESIZE] = { call_resize, .urgent = true },
     [GUEST_PROCESS_LIST] = { call_process_list, .urgent = true },
     [GUEST_PROCESS_GET] = { call_process_get, .urgent = true },
+    [GUEST_PROCESS_FIND] = { call_process_find, .urgent = true },
     [GUEST_FILE_READ] = { call_file_read },
     [GUEST_FILE_WRITE] = { call_file_write, .host_streams = true },
     [GUEST_FILE_STAT] = { call_file_stat },
@@ -48,6 +50,9 @@ static const Call CALLS[] = {
     [GUEST_FILE_RENAME] = { call_file_rename },
     [GUEST_TREE_READ] = { call_tree_read },
     [GUEST_TREE_WRITE] = { call_tree_write, .host_streams = true },
+    [GUEST_WATCH] = { call_watch },
+    [GUEST_WATCH_READ] = { call_watch_read },
+    [GUEST_WATCH_CLOSE] = { call_watch_close, .urgent = true },
     [GUEST_DIAL] = { call_dial, .by_strangers = true },
 };
 

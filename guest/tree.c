@@ -1,5 +1,6 @@
 #include "tree.h"
 
+#include "describe.h"
 #include "files.h"
 #include "paths.h"
 #include "upload.h"
@@ -16,7 +17,7 @@ static bool send_member(const WalkEntry *entry, void *connection, Error *error)
 {
     struct stat status = entry->status;
     if (S_ISDIR(status.st_mode) || S_ISLNK(status.st_mode))
-        return file_send_entry(connection, entry->dir_fd, entry->name, entry->relative, &status, error);
+        return describe_file(connection, entry->dir_fd, entry->name, entry->relative, &status, error);
     if (!S_ISREG(status.st_mode))
         return true;
     auto_close int fd =
@@ -24,7 +25,7 @@ static bool send_member(const WalkEntry *entry, void *connection, Error *error)
     if (fd < 0 || fstat(fd, &status) < 0)
         return errno == ENOENT || fail_errno(error, "cannot read %s", entry->path);
     return !S_ISREG(status.st_mode) ||
-           (file_send_entry(connection, entry->dir_fd, entry->name, entry->relative, &status, error) &&
+           (describe_file(connection, entry->dir_fd, entry->name, entry->relative, &status, error) &&
             file_send_data(connection, fd, (uint64_t)status.st_size, entry->path, error));
 }
 
@@ -41,7 +42,7 @@ bool call_tree_read(Connection *connection, const Frame *frame, Error *error)
     Walk how = { .before = send_member,
                  .data = connection,
                  .device = call.request.flags & GUEST_FILE_AS_LAYER ? status.st_dev : 0 };
-    return file_send_entry(connection, AT_FDCWD, call.path, ".", &status, error) &&
+    return describe_file(connection, AT_FDCWD, call.path, ".", &status, error) &&
            walk(call.path, &how, error) && connection_send_ok(connection, error);
 }
 

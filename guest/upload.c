@@ -85,6 +85,18 @@ bool upload_begin(Upload *upload, const char *path, const User *user, Error *err
     return upload->fd >= 0 || fail_errno(error, "cannot write %s", path);
 }
 
+bool upload_begin_in_place(Upload *upload, const char *path, const User *user, Error *error)
+{
+    *upload = (Upload){ .fd = -1, .in_place = true, .labelled = true };
+    struct stat old;
+    if (stat(path, &old) == 0 && !require_regular(old.st_mode, path, error))
+        return false;
+    if (format_path(upload->path, "%s", path) && make_parents(path, user->uid, user->gid))
+        upload->fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0644);
+    return (upload->fd >= 0 && (fchown(upload->fd, user->uid, user->gid) == 0 || errno == EPERM)) ||
+           fail_errno(error, "cannot write %s", path);
+}
+
 static bool publish(const Upload *upload, const User *user)
 {
     char parent[PATH_MAX];
@@ -97,8 +109,8 @@ static bool publish(const Upload *upload, const User *user)
 
 bool upload_commit(Upload *upload, const User *user, struct stat *status, Error *error)
 {
-    bool labelled =
-        fchown(upload->fd, upload->uid, upload->gid) == 0 && fchmod(upload->fd, upload->mode) == 0;
+    bool labelled = upload->labelled || (fchown(upload->fd, upload->uid, upload->gid) == 0 &&
+                                         fchmod(upload->fd, upload->mode) == 0);
     /* Not every file system that is written in place has owners and modes. */
     if ((!upload->in_place && (!labelled || !publish(upload, user))) || fstat(upload->fd, status) < 0)
         return fail_errno(error, "cannot write %s", upload->path);

@@ -11,11 +11,14 @@ typedef struct {
     uid_t uid;
     gid_t gid;
     bool in_place; /* a mount point, or a file of /proc or /sys, cannot be replaced */
+    bool labelled; /* it has its owner and mode already */
     char path[PATH_MAX];
 } Upload;
 
 /* Follows symbolic links, even one whose target is missing. */
 bool upload_begin(Upload *upload, const char *path, const User *user, Error *error);
+/* Or writes into the file itself, as a shell's > does, having made its parents and given it to the user. */
+bool upload_begin_in_place(Upload *upload, const char *path, const User *user, Error *error);
 /* Makes the missing parents, for `user`, and gives the file its name. */
 bool upload_commit(Upload *upload, const User *user, struct stat *status, Error *error);
 void upload_clear(Upload *upload);

@@ -174,6 +174,8 @@ bool agent_call_receive(AgentCall *call, const Ctx *ctx, Frame *frame, GError **
     BerthError code = code_for_guest_errno(failure.number);
     if (failure.fault == GUEST_FAULT_PROGRAM)
         return fail_field(error, code, "command", "%s", message);
+    if (failure.fault == GUEST_FAULT_USER)
+        return fail_field(error, code, "user", "%s", message);
     if (failure.fault == GUEST_FAULT_CWD)
         return fail_field(error, code, "cwd", "%s", message);
     return fail(error, code, "%s", message);

@@ -25,11 +25,9 @@ bool file_call_send_all(AgentCall *call, const Ctx *ctx, ByteSource source, GErr
     return got == 0;
 }
 
-FileEntry *file_write(const FileRef *file, const Ctx *ctx, int mode, ByteSource source, GError **error)
+static FileEntry *write_as(const FileRef *file, const Ctx *ctx, GuestFileRequest request, ByteSource source,
+                           GError **error)
 {
-    GuestFileRequest request = { 0 };
-    if (mode != FILE_MODE_DEFAULT)
-        request = (GuestFileRequest){ .flags = GUEST_FILE_SET_MODE, .mode = (uint32_t)mode };
     g_autoptr(AgentCall) call = file_call_begin(file, ctx, GUEST_FILE_WRITE, request, error);
     if (!call || !file_call_send_all(call, ctx, source, error))
         return NULL;
@@ -37,6 +35,21 @@ FileEntry *file_write(const FileRef *file, const Ctx *ctx, int mode, ByteSource 
     if (!agent_call_send(call, &timed, GUEST_END, NULL, NULL, error))
         return NULL;
     return file_call_finish(call, ctx, error);
+}
+
+FileEntry *file_write(const FileRef *file, const Ctx *ctx, int mode, ByteSource source, GError **error)
+{
+    GuestFileRequest request = { 0 };
+    if (mode != FILE_MODE_DEFAULT)
+        request = (GuestFileRequest){ .flags = GUEST_FILE_SET_MODE, .mode = (uint32_t)mode };
+    return write_as(file, ctx, request, source, error);
+}
+
+FileEntry *file_overwrite(const FileRef *file, const Ctx *ctx, StringList attributes, ByteSource source,
+                          GError **error)
+{
+    return write_as(file, ctx, (GuestFileRequest){ .flags = GUEST_FILE_IN_PLACE, .attributes = attributes },
+                    source, error);
 }
 
 static FileExtent extent_of(const FileRange *range, uint64_t file_size)

@@ -9,6 +9,11 @@
  * permission bits or FILE_MODE_DEFAULT. */
 FileEntry *file_write(const FileRef *file, const Ctx *ctx, int mode, ByteSource source, GError **error);
 
+/* Writes into the file itself, so a failure leaves part of it, and gives it to the user. See GuestFileRequest
+ * for the attributes. */
+FileEntry *file_overwrite(const FileRef *file, const Ctx *ctx, StringList attributes, ByteSource source,
+                          GError **error);
+
 typedef struct {
     bool from_end; /* `offset` counts back from the end */
     uint64_t offset;

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-static FileEntry *file_entry_decode(const Frame *frame, GError **error)
+FileEntry *file_entry_decode(const Frame *frame, GError **error)
 {
     g_autoptr(FileEntry) entry = g_malloc(sizeof(FileEntry) + frame->body.size);
     Frame kept = { frame->type, { memcpy(entry + 1, frame->body.data, frame->body.size), frame->body.size } };
@@ -21,6 +21,8 @@ AgentCall *file_call_begin(const FileRef *file, const Ctx *ctx, uint8_t type, Gu
         return NULL;
     request.path = file->path;
     request.user = file->user;
+    request.attribute_prefix = file->attribute_prefix;
+    request.flags |= file->attribute_prefix ? GUEST_FILE_DETAILS : 0;
 
     Ctx timed = ctx_with_timeout(ctx, AGENT_REPLY_TIMEOUT_MS);
     g_autoptr(AgentCall) call = agent_call_open(file->core, &timed, &file->caller, &file->sandbox, error);
@@ -58,9 +60,11 @@ FileEntry *file_mkdir(const FileRef *directory, const Ctx *ctx, bool parents, GE
     return request_entry(directory, ctx, GUEST_FILE_MKDIR, request, error);
 }
 
-FileEntry *file_rename(const FileRef *file, const Ctx *ctx, const char *new_path, GError **error)
+FileEntry *file_rename(const FileRef *file, const Ctx *ctx, const char *new_path, bool parents,
+                       GError **error)
 {
-    return request_entry(file, ctx, GUEST_FILE_RENAME, (GuestFileRequest){ .new_path = new_path }, error);
+    GuestFileRequest request = { .new_path = new_path, .flags = parents ? GUEST_FILE_PARENTS : 0 };
+    return request_entry(file, ctx, GUEST_FILE_RENAME, request, error);
 }
 
 bool file_remove(const FileRef *file, const Ctx *ctx, bool recursive, GError **error)

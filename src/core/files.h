@@ -21,6 +21,8 @@ typedef struct {
     Uuid sandbox;
     const char *path;
     const char *user; /* where `~` and relative paths lead, and who owns what is made; NULL is the default */
+    /* If not NULL, entries have their details, with the extended attributes whose names start so. */
+    const char *attribute_prefix;
 } FileRef;
 
 /* One allocation with its strings: free it with g_free(). */
@@ -34,11 +36,13 @@ FileEntry *file_stat(const FileRef *file, const Ctx *ctx, GError **error);
 GPtrArray *file_list(const FileRef *directory, const Ctx *ctx, int64_t depth, GError **error);
 /* With `parents` it makes those too, and accepts a directory that exists. */
 FileEntry *file_mkdir(const FileRef *directory, const Ctx *ctx, bool parents, GError **error);
-FileEntry *file_rename(const FileRef *file, const Ctx *ctx, const char *new_path, GError **error);
+FileEntry *file_rename(const FileRef *file, const Ctx *ctx, const char *new_path, bool parents,
+                       GError **error);
 bool file_remove(const FileRef *file, const Ctx *ctx, bool recursive, GError **error);
 
 /* For the files of src/core: checks the reference, and sends `request` with its path and user. */
 AgentCall *file_call_begin(const FileRef *file, const Ctx *ctx, uint8_t type, GuestFileRequest request,
                            GError **error);
+FileEntry *file_entry_decode(const Frame *frame, GError **error);
 /* Receives the ENTRY that ends an exchange. */
 FileEntry *file_call_finish(AgentCall *call, const Ctx *ctx, GError **error);

@@ -37,6 +37,7 @@ core_sources = files(
   'feed.c',
   'file_stream.c',
   'file_tree.c',
+  'file_watch.c',
   'files.c',
   'fork.c',
   'freeze.c',

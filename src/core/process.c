@@ -34,18 +34,32 @@ static AgentCall *open_call(const ProcessRef *process, const Ctx *ctx, GError **
     return agent_call_open(process->core, ctx, &process->caller, &process->sandbox, error);
 }
 
-ProcessInfo *process_get(const ProcessRef *process, const Ctx *ctx, GError **error)
+static ProcessInfo *look_up(const ProcessRef *process, const Ctx *ctx, uint8_t type, CodecFunc *func,
+                            const void *message, GError **error)
 {
     Ctx timed = ctx_with_timeout(ctx, AGENT_REPLY_TIMEOUT_MS);
     g_autoptr(AgentCall) call = open_call(process, &timed, error);
-    GuestId id = process_guest_id(process);
     Frame frame;
-    if (!call || !agent_call_send(call, &timed, GUEST_PROCESS_GET, guest_id_codec, &id, error) ||
+    if (!call || !agent_call_send(call, &timed, type, func, message, error) ||
         !agent_call_receive(call, &timed, &frame, error))
         return NULL;
     ProcessInfo *info = process_info_decode(&frame, error);
     if (info)
         agent_call_finish(call);
+    return info;
+}
+
+ProcessInfo *process_get(const ProcessRef *process, const Ctx *ctx, GError **error)
+{
+    GuestId id = process_guest_id(process);
+    return look_up(process, ctx, GUEST_PROCESS_GET, guest_id_codec, &id, error);
+}
+
+ProcessInfo *process_find(ProcessRef *process, const Ctx *ctx, const GuestFind *wanted, GError **error)
+{
+    ProcessInfo *info = look_up(process, ctx, GUEST_PROCESS_FIND, guest_find_codec, wanted, error);
+    if (info)
+        process->id = info->id;
     return info;
 }
 

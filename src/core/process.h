@@ -28,6 +28,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProcessInfo, process_info_free)
 
 /* A live one, or one that ended lately. */
 ProcessInfo *process_get(const ProcessRef *process, const Ctx *ctx, GError **error);
+/* The same by its pid or its tag. Sets the reference's id. */
+ProcessInfo *process_find(ProcessRef *process, const Ctx *ctx, const GuestFind *wanted, GError **error);
 /* The live ones, oldest first, as an array of ProcessInfo that frees its elements. Also fails with
  * TOO_LARGE. */
 GPtrArray *process_list(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *sandbox,

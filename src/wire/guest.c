@@ -135,6 +135,9 @@ void guest_process_codec(Codec *codec, void *message)
     codec_string_list(codec, &process->argv);
     codec_bool(codec, &process->ended);
     guest_exit_codec(codec, &process->exit);
+    codec_string_list(codec, &process->env);
+    codec_bool(codec, &process->has_terminal);
+    codec_u64(codec, &process->last_seq);
 }
 
 void guest_file_request_codec(Codec *codec, void *message)
@@ -148,6 +151,9 @@ void guest_file_request_codec(Codec *codec, void *message)
     codec_u32(codec, &request->depth);
     codec_u64(codec, &request->offset);
     codec_u64(codec, &request->length);
+    codec_string(codec, &request->attribute_prefix);
+    codec_string_list(codec, &request->attributes);
+    guest_id_codec(codec, &request->watch_id);
 }
 
 void guest_entry_codec(Codec *codec, void *message)
@@ -160,7 +166,27 @@ void guest_entry_codec(Codec *codec, void *message)
     codec_u64(codec, &entry->size_bytes);
     codec_i64(codec, &entry->modified_us);
     codec_string(codec, &entry->link_target);
+    codec_string(codec, &entry->owner);
+    codec_string(codec, &entry->group);
+    codec_string(codec, &entry->resolved_path);
+    codec_u32(codec, &entry->resolved_mode);
+    codec_string_list(codec, &entry->attributes);
     codec_require(codec, entry->size_bytes <= INT64_MAX);
+}
+
+void guest_find_codec(Codec *codec, void *message)
+{
+    GuestFind *find = message;
+    codec_u32(codec, &find->pid);
+    codec_string(codec, &find->tag);
+}
+
+void guest_change_codec(Codec *codec, void *message)
+{
+    GuestChange *change = message;
+    codec_u8(codec, &change->kind);
+    codec_string(codec, &change->name);
+    codec_require(codec, change->kind <= GUEST_CHANGE_ATTRIBUTES);
 }
 
 void guest_dial_codec(Codec *codec, void *message)

@@ -14,7 +14,7 @@
  *   INPUT DATA* END         -> OK
  *   CLOSE_INPUT, SIGNAL, RESIZE -> OK
  *   PROCESS_LIST            -> PROCESS* OK              the live ones, oldest first
- *   PROCESS_GET             -> PROCESS
+ *   PROCESS_GET, PROCESS_FIND -> PROCESS
  *   FILE_READ               -> ENTRY DATA* OK
  *   FILE_WRITE DATA* END    -> ENTRY
  *   FILE_STAT, FILE_MKDIR, FILE_RENAME -> ENTRY
@@ -22,6 +22,9 @@
  *   FILE_REMOVE             -> OK
  *   TREE_READ               -> (ENTRY DATA*)* OK
  *   TREE_WRITE (ENTRY DATA*)* END -> OK
+ *   WATCH                   -> OK (ENTRY? CHANGE)*, with no end; or OK alone with GUEST_FILE_KEEP
+ *   WATCH_READ              -> (ENTRY? CHANGE)* OK
+ *   WATCH_CLOSE             -> OK
  *   DIAL -> OK; END                                     and from there on, the bytes of that TCP connection
  *
  * When an exchange that the host streams into fails, the agent sends ERROR at once and then discards what
@@ -73,12 +76,13 @@ typedef enum {
     GUEST_SIGNAL = 24,      /* GuestSignal */
     GUEST_RESIZE = 25,      /* GuestResize */
     GUEST_PROCESS_LIST = 26,
-    GUEST_PROCESS_GET = 27, /* GuestId */
-    GUEST_STARTED = 30,     /* GuestStarted */
-    GUEST_OUTPUT = 31,      /* GuestOutput */
-    GUEST_GAP = 32,         /* output before the next frame has left the journal */
-    GUEST_EXITED = 33,      /* GuestExit */
-    GUEST_PROCESS = 34,     /* GuestProcess */
+    GUEST_PROCESS_GET = 27,  /* GuestId */
+    GUEST_PROCESS_FIND = 28, /* GuestFind */
+    GUEST_STARTED = 30,      /* GuestStarted */
+    GUEST_OUTPUT = 31,       /* GuestOutput */
+    GUEST_GAP = 32,          /* output before the next frame has left the journal */
+    GUEST_EXITED = 33,       /* GuestExit */
+    GUEST_PROCESS = 34,      /* GuestProcess */
 
     GUEST_FILE_READ = 40, /* GuestFileRequest, as are the next eight */
     GUEST_FILE_WRITE = 41,
@@ -89,7 +93,11 @@ typedef enum {
     GUEST_FILE_RENAME = 46,
     GUEST_TREE_READ = 47,
     GUEST_TREE_WRITE = 48,
-    GUEST_ENTRY = 50, /* GuestEntry */
+    GUEST_ENTRY = 50,       /* GuestEntry */
+    GUEST_WATCH = 51,       /* GuestFileRequest */
+    GUEST_WATCH_READ = 52,  /* GuestId */
+    GUEST_WATCH_CLOSE = 53, /* GuestId */
+    GUEST_CHANGE = 54,      /* GuestChange */
 
     GUEST_DIAL = 60, /* GuestDial */
 } GuestFrameType;
@@ -99,6 +107,7 @@ typedef enum {
     GUEST_FAULT_NONE,
     GUEST_FAULT_PROGRAM,
     GUEST_FAULT_CWD,
+    GUEST_FAULT_USER,
 } GuestFault;
 
 typedef struct {
@@ -146,16 +155,17 @@ typedef struct {
     uint64_t net_received_bytes, net_sent_bytes; /* on eth0 */
 } GuestStats;
 
-/* Names a process. The host chooses it. */
+/* Names a process or a watch. The host chooses it. */
 typedef struct {
     uint8_t bytes[16];
 } GuestId;
 
 enum {
-    GUEST_SPAWN_STDIN = 1 << 0, /* an open pipe for INPUT; otherwise /dev/null */
-    GUEST_SPAWN_PTY = 1 << 1,   /* a terminal, whose output is stream 1 */
-    GUEST_SPAWN_CHECK = 1 << 2, /* only check that the user, the directory and the program exist */
-    GUEST_SPAWN_ONCE = 1 << 3,  /* nobody will attach again: drop output as soon as it is sent */
+    GUEST_SPAWN_STDIN = 1 << 0,        /* an open pipe for INPUT; otherwise /dev/null */
+    GUEST_SPAWN_PTY = 1 << 1,          /* a terminal, whose output is stream 1 */
+    GUEST_SPAWN_CHECK = 1 << 2,        /* only check that the user, the directory and the program exist */
+    GUEST_SPAWN_ONCE = 1 << 3,         /* nobody will attach again: drop output as soon as it is sent */
+    GUEST_SPAWN_AWAIT_OUTPUT = 1 << 4, /* unless it is signalled, it ends only when its output has too */
 };
 
 /* If a process with this id is known, this attaches to it from its first output instead. */
@@ -175,6 +185,12 @@ typedef struct {
     GuestId id;
     uint64_t after_seq; /* 0 is from the start */
 } GuestAttach;
+
+/* The newest with this pid, or if that is 0, with this tag. */
+typedef struct {
+    uint32_t pid;
+    const char *tag;
+} GuestFind;
 
 typedef enum {
     GUEST_SIGNAL_LEADER = 0,
@@ -225,18 +241,26 @@ typedef struct {
     StringList argv;
     bool ended;
     GuestExit exit; /* once ended */
+    StringList env; /* the command's own */
+    bool has_terminal;
+    uint64_t last_seq; /* of its output so far */
 } GuestProcess;
 
 enum {
-    GUEST_FILE_PARENTS = 1 << 0,   /* MKDIR: make parents, and accept a directory that exists */
-    GUEST_FILE_RECURSIVE = 1 << 1, /* REMOVE */
+    GUEST_FILE_PARENTS = 1 << 0,   /* MKDIR: make parents, and accept a directory that exists. RENAME too */
+    GUEST_FILE_RECURSIVE = 1 << 1, /* REMOVE, WATCH */
     GUEST_FILE_SET_MODE = 1 << 2,  /* WRITE, MKDIR: `mode` applies */
     GUEST_FILE_FROM_END = 1 << 3,  /* READ: `offset` counts back from the end */
     GUEST_FILE_FOLLOW = 1 << 4,    /* STAT: of what a symbolic link leads to */
     /* TREE_WRITE into "/": absolute links are followed too, and a directory that is there changes owner */
     GUEST_FILE_AS_LAYER = 1 << 5,
     GUEST_FILE_KEEP_OWNERS = 1 << 6, /* TREE_WRITE: an entry's own ids apply */
+    GUEST_FILE_DETAILS = 1 << 7,   /* entries have their details; WATCH: changes come with entries */
+    GUEST_FILE_IN_PLACE = 1 << 8, /* WRITE: into the file itself, which goes to the user */
+    GUEST_FILE_KEEP = 1 << 9, /* WATCH: it outlasts the connection, under `watch_id` */
 };
+
+#define GUEST_ATTRIBUTES_MAX_BYTES 8192
 
 /* File calls run as root. The user decides where `~` and relative paths lead, and owns what is made. */
 typedef struct {
@@ -245,8 +269,11 @@ typedef struct {
     const char *user;
     uint32_t flags;
     uint32_t mode;
-    uint32_t depth;          /* LIST: 1 is the directory's own entries */
-    uint64_t offset, length; /* READ; a length of UINT64_MAX is to the end */
+    uint32_t depth;               /* LIST: 1 is the directory's own entries */
+    uint64_t offset, length;      /* READ; a length of UINT64_MAX is to the end */
+    const char *attribute_prefix; /* of the extended attributes that details show; "" is none */
+    StringList attributes;        /* WRITE: NAME=value, after the prefix; they replace all that have it */
+    GuestId watch_id;
 } GuestFileRequest;
 
 /* `path` is absolute, except in a tree, where it is relative to the tree's root and the root itself is ".".
@@ -258,13 +285,31 @@ typedef struct {
     uint64_t size_bytes; /* the files of /proc and /sys can give more or less than this */
     int64_t modified_us;
     const char *link_target; /* of a symbolic link; on a regular file in TREE_WRITE, a hard link's source */
+    /* The details. */
+    const char *owner, *group; /* names, or else numbers */
+    const char *resolved_path; /* where a symbolic link leads in the end, if anywhere */
+    uint32_t resolved_mode;
+    StringList attributes; /* NAME=value, after the prefix */
 } GuestEntry;
+
+typedef enum {
+    GUEST_CHANGE_CREATE, /* or a move to this name */
+    GUEST_CHANGE_WRITE,
+    GUEST_CHANGE_REMOVE,
+    GUEST_CHANGE_RENAME, /* a move away from it */
+    GUEST_CHANGE_ATTRIBUTES,
+} GuestChangeKind;
+
+typedef struct {
+    uint8_t kind;
+    const char *name;
+} GuestChange;
 
 typedef struct {
     uint16_t port;
 } GuestDial;
 
-CodecFunc guest_dial_codec;
+CodecFunc guest_find_codec, guest_change_codec, guest_dial_codec;
 CodecFunc guest_error_codec, guest_hello_codec, guest_start_codec, guest_trust_codec, guest_stats_codec,
     guest_id_codec, guest_spawn_codec, guest_attach_codec, guest_signal_codec, guest_resize_codec,
     guest_started_codec, guest_output_codec, guest_exit_codec, guest_process_codec, guest_file_request_codec,

@@ -16,6 +16,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         { guest_output_codec, sizeof(GuestOutput) },   { guest_exit_codec, sizeof(GuestExit) },
         { guest_process_codec, sizeof(GuestProcess) }, { guest_file_request_codec, sizeof(GuestFileRequest) },
         { guest_entry_codec, sizeof(GuestEntry) },     { guest_trust_codec, sizeof(GuestTrust) },
+        { guest_find_codec, sizeof(GuestFind) },       { guest_change_codec, sizeof(GuestChange) },
+        { guest_dial_codec, sizeof(GuestDial) },
     };
     const Frame frame = { .body = { data, (uint32_t)MIN(size, FRAME_MAX_BYTES / 2) } };
     for (size_t i = 0; i < G_N_ELEMENTS(messages); i++) {

@@ -19,6 +19,7 @@ fuzz_targets = {
   'oci_document': oci_dep,
   'oci_layer': oci_dep,
   'oci_text': oci_dep,
+  'multipart': http_dep,
   'region': store_dep,
   'sse': http_dep,
   'tree_node': store_dep,

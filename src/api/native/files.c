@@ -124,7 +124,7 @@ static bool rename_file(Request *request, GError **error)
     const char *new_path = NULL;
     return file_from_body(request, "old_path", &file, error) &&
            read_path(request, "new_path", &new_path, error) &&
-           reply_entry(request, file_rename(&file, request->ctx, new_path, error));
+           reply_entry(request, file_rename(&file, request->ctx, new_path, false, error));
 }
 
 static bool upload(Request *request, GError **error)
