@@ -45,6 +45,7 @@ subdir('src/core')
 subdir('src/api/ports')
 subdir('src/api/native')
 subdir('src/verify')
+subdir('src/api')
 subdir('src/cli')
 
 berth = executable('berth', 'src/cli/main.c', dependencies: cli_dep, install: true)

@@ -56,6 +56,11 @@ bool digest_equal(const Digest *a, const Digest *b)
     return CRYPTO_memcmp(a->bytes, b->bytes, sizeof a->bytes) == 0;
 }
 
+bool secret_text_equal(const char *a, const char *b)
+{
+    return strlen(a) == strlen(b) && CRYPTO_memcmp(a, b, strlen(a)) == 0;
+}
+
 DigestText digest_format(const Digest *digest)
 {
     DigestText out;

@@ -38,6 +38,8 @@ Digest crypto_sha256(const void *data, size_t size);
 Digest crypto_hmac(const Key *key, const void *data, size_t size);
 /* In constant time. */
 bool digest_equal(const Digest *a, const Digest *b);
+/* Likewise, for tokens. */
+bool secret_text_equal(const char *a, const char *b);
 DigestText digest_format(const Digest *digest);
 
 /* AES-256-GCM with a random nonce. `purpose` is authenticated too, so that a sealed value cannot be moved

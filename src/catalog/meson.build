@@ -20,6 +20,7 @@ catalog_sources = files(
   'snapshots.c',
   'sqlite.c',
   'templates.c',
+  'terms.c',
   'writers.c',
 )
 

@@ -20,6 +20,7 @@ OperationRow *operation_row_copy(const OperationRow *row)
     copy->progress = g_strdup(row->progress);
     copy->failure = row->failure ? g_error_copy(row->failure) : NULL;
     copy->result = json_incref(row->result);
+    copy->ended = row->ended ? latch_ref(row->ended) : NULL;
     return copy;
 }
 
@@ -29,6 +30,7 @@ void operation_row_free(OperationRow *row)
     g_free(row->progress);
     g_clear_error(&row->failure);
     json_decref(row->result);
+    g_clear_pointer(&row->ended, latch_unref);
     g_free(row);
 }
 

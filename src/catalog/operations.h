@@ -33,6 +33,7 @@ typedef struct {
     OperationState state;
     char *node;
     char *progress;  /* or NULL; not stored */
+    Latch *ended;    /* of one that was under way on this node when it was answered; not stored */
     GError *failure; /* once FAILED or CANCELED */
     json_t *result;  /* once SUCCEEDED: {"state": the sandbox's state's name, or "deleted"}, and more */
     int64_t created_us, updated_us;

@@ -1,5 +1,6 @@
 #include "catalog/sandboxes.h"
 
+#include "base/cleanup.h"
 #include "base/crypto.h"
 #include "catalog/db.h"
 #include "catalog/egress_pages.h"
@@ -14,7 +15,7 @@
     "SELECT s.id, org, s.created_us, name, state, failure, template_name, template_digest, vcpus,"           \
     " memory_mib, disk_mib, idle_timeout_ms, idle_action, runtime, accelerated, node, machine, epoch,"       \
     " updated_us, active_us, metadata, sealed_env, snapshot_interval_ms, on_failure, held, recovered_from,"  \
-    " sealed_policy, origin, head, head_snapshot"
+    " sealed_policy, origin, head, head_snapshot, terms"
 
 const char *const sandbox_state_names[] = {
     "creating",  "running",   "pausing",   "paused", "resuming", "suspending",
@@ -96,6 +97,8 @@ static void *read_sandbox(DbRow *in)
     row->origin = db_read_bytes(in);
     row->head = db_read_bytes(in);
     row->head_snapshot = db_read_uuid(in);
+    g_autoptr(json_t) terms = db_read_json(in);
+    row->terms = terms_from_json(terms);
     return row;
 }
 
@@ -133,8 +136,8 @@ static char *metadata_text(const SandboxRow *row)
     return row->metadata ? json_dumps(row->metadata, JSON_COMPACT) : g_strdup("{}");
 }
 
-/* $1 to $24 of both the insert and the update. */
-#define CHANGING_VALUES(row)                                                                                 \
+/* $1 to $25 of both the insert and the update. */
+#define CHANGING_VALUES(row, terms)                                                                          \
     db_uuid(&(row)->id), db_text((row)->name), db_text(sandbox_state_names[(row)->state]),                   \
         db_text((row)->failure), db_text((row)->template_digest), db_int((row)->resources.vcpus),            \
         db_int((row)->resources.memory_mib), db_int((row)->resources.disk_mib),                              \
@@ -143,20 +146,21 @@ static char *metadata_text(const SandboxRow *row)
         db_int((row)->epoch), db_int((row)->updated_us), db_int((row)->active_us),                           \
         db_int((row)->snapshot_interval_ms), db_text(on_failure_names[(row)->on_failure]),                   \
         db_int((row)->held), db_uuid(&(row)->recovered_from), db_bytes((row)->origin),                       \
-        db_bytes((row)->head), db_uuid(&(row)->head_snapshot)
+        db_bytes((row)->head), db_uuid(&(row)->head_snapshot), db_text(terms)
 
 bool sandbox_row_insert(Txn *txn, const SandboxRow *row, GError **error)
 {
+    g_autofree char *terms = terms_format(&row->terms);
     g_autofree char *metadata = metadata_text(row);
     return db_exec(
                txn,
                "INSERT INTO sandboxes (id, name, state, failure, template_digest, vcpus, memory_mib,"
                " disk_mib, idle_timeout_ms, idle_action, runtime, accelerated, node, machine, epoch,"
                " updated_us, active_us, snapshot_interval_ms, on_failure, held, recovered_from, origin, head,"
-               " head_snapshot, org, created_us, template_name, metadata, sealed_env)"
+               " head_snapshot, terms, org, created_us, template_name, metadata, sealed_env)"
                " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17,"
-               " $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29)",
-               DB_ARGS(CHANGING_VALUES(row), db_uuid(&row->org), db_int(row->created_us),
+               " $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30)",
+               DB_ARGS(CHANGING_VALUES(row, terms), db_uuid(&row->org), db_int(row->created_us),
                        db_text(row->template_name), db_text(metadata), db_bytes(row->sealed_env)),
                error) &&
            (!row->sealed_policy || sandbox_row_update_policy(txn, row, error)) &&
@@ -173,15 +177,16 @@ static bool update(Txn *txn, const Uuid *id, const char *sql, DbArgs args, GErro
 
 bool sandbox_row_update(Txn *txn, const SandboxRow *row, GError **error)
 {
+    g_autofree char *terms = terms_format(&row->terms);
     return update(
         txn, &row->id,
         "UPDATE sandboxes SET name = $2, state = $3, failure = $4, template_digest = $5, vcpus = $6,"
         " memory_mib = $7, disk_mib = $8, idle_timeout_ms = $9, idle_action = $10, runtime = $11,"
         " accelerated = $12, node = $13, machine = $14, epoch = $15, updated_us = $16,"
         " active_us = CASE WHEN active_us > $17 THEN active_us ELSE $17 END, snapshot_interval_ms = $18,"
-        " on_failure = $19, held = $20, recovered_from = $21, origin = $22, head = $23, head_snapshot = $24"
-        " WHERE id = $1",
-        DB_ARGS(CHANGING_VALUES(row)), error);
+        " on_failure = $19, held = $20, recovered_from = $21, origin = $22, head = $23, head_snapshot = $24,"
+        " terms = $25 WHERE id = $1",
+        DB_ARGS(CHANGING_VALUES(row, terms)), error);
 }
 
 bool sandbox_row_update_metadata(Txn *txn, const SandboxRow *row, GError **error)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "catalog/catalog.h"
+#include "catalog/terms.h"
 
 #include <jansson.h>
 
@@ -69,6 +70,7 @@ typedef struct {
 
     int64_t snapshot_interval_ms; /* 0 is off */
     OnFailure on_failure;
+    Terms terms;
     bool held;           /* a call paused or suspended it, so use does not wake it */
     Uuid recovered_from; /* the snapshot that it last came back from after a failure; or nil */
     /* Keys of manifests, sealed; or NULL. Its machine started from `origin` and still reads its disk from

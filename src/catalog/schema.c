@@ -51,7 +51,8 @@ static const char *const first_tables[] = {
     "  recovered_from BYTEA NOT NULL,"
     "  origin BYTEA,"
     "  head BYTEA,"
-    "  head_snapshot BYTEA NOT NULL)",
+    "  head_snapshot BYTEA NOT NULL,"
+    "  terms TEXT NOT NULL)",
     "CREATE INDEX sandboxes_by_age ON sandboxes (org, created_us, id)",
     "CREATE INDEX sandboxes_by_state ON sandboxes (org, state, created_us, id)",
     "CREATE INDEX sandboxes_by_node ON sandboxes (node)",

@@ -55,6 +55,10 @@ bool secret_row_put(Txn *txn, const SecretRow *row, GError **error)
 
 SecretRow *secret_row_get(Txn *txn, const Uuid *org, const char *name, GError **error)
 {
+    Uuid id;
+    if (id_parse(ID_SECRET, name, &id, NULL))
+        return db_get(txn, &secret_type, name, SELECT_SECRET " WHERE org = $1 AND id = $2",
+                      DB_ARGS(db_uuid(org), db_uuid(&id)), error);
     return db_get(txn, &secret_type, name, SELECT_SECRET " WHERE org = $1 AND name = $2",
                   DB_ARGS(db_uuid(org), db_text(name)), error);
 }

@@ -5,6 +5,8 @@
 
 #include <jansson.h>
 
+#define ID_SECRET "sec_"
+
 typedef struct {
     Uuid id, org;
     char *name;       /* in lower case */

@@ -4,6 +4,7 @@ cli_deps = [
   image_dep,
   native_api_dep,
   verify_dep,
+  api_dep,
 ]
 cli_dep = declare_dependency(
   link_with: static_library('cli',

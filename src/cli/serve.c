@@ -1,3 +1,4 @@
+#include "api/front.h"
 #include "api/native/api.h"
 #include "base/cleanup.h"
 #include "cli/cli.h"
@@ -19,20 +20,14 @@ typedef struct {
     HttpServer *http;
     char *url;
     Core *core;
-    NativeApi *api;
+    Front *front;
     int url_fd;
 } Server;
 
 static void handle(HttpExchange *exchange, void *data)
 {
     const Server *server = data;
-    native_api_handle(exchange, server->api);
-}
-
-static char *word_refusal(int status, const char *message, HttpHeaders *headers, void *data)
-{
-    const Server *server = data;
-    return native_api_word_refusal(status, message, headers, server->api);
+    front_serve(server->front, exchange);
 }
 
 /* Its files and its memory hold keys and users' data, and each sandbox and client takes descriptors. */
@@ -92,7 +87,7 @@ static bool take_port(Server *server, GError **error)
         .max_connections = config->server.max_connections,
         .client_timeout_ms = config->server.client_timeout_ms,
         .handle = handle,
-        .word_refusal = word_refusal,
+        .word_refusal = native_api_word_refusal,
         .data = server,
     };
     if (!address_parse(standing ? config->server.listen : "127.0.0.1:0", ADDRESS_PORT_REQUIRED, &spec.listen,
@@ -120,7 +115,7 @@ static bool server_start(Server *server, GError **error)
     server->core = core_open(server->config, error);
     if (!server->core)
         return false;
-    server->api = native_api_new(server->core);
+    server->front = front_new(server->core);
     if (!http_server_start(server->http, error))
         return false;
     server->url_fd = local_announce(data_dir, server->kind, server->url, error);
@@ -136,7 +131,7 @@ static void server_clear(Server *server)
     if (server->url_fd >= 0)
         local_withdraw(data_dir, server->kind);
     g_clear_pointer(&server->http, http_server_free);
-    g_clear_pointer(&server->api, native_api_free);
+    g_clear_pointer(&server->front, front_free);
 
     g_autoptr(GError) error = NULL;
     if (server->kind == LOCAL_TEMPORARY && server->core && !temporary_sweep(server->core, data_dir, &error))

@@ -5,12 +5,14 @@
 #include "core/builds.h"
 #include "core/command_session.h"
 #include "core/egress_log.h"
+#include "core/expiry.h"
 #include "core/gateways.h"
 #include "core/idempotency.h"
 #include "core/internal.h"
 #include "core/lifecycle.h"
 #include "core/power.h"
 #include "core/rolling.h"
+#include "core/samples.h"
 
 #define SWEEP_INTERVAL_US (60 * US_PER_SECOND)
 #define WAIT_MIN_MS 50
@@ -83,8 +85,10 @@ static int64_t act_on_due(Core *core, GPtrArray *sandboxes)
 {
     int64_t wait_ms = ACTIVITY_SAVE_INTERVAL_MS;
     for (guint i = 0; i < sandboxes->len; i++) {
-        int64_t its_ms = act_on_idle(core, sandboxes->pdata[i]);
-        wait_ms = MIN(wait_ms, MAX(its_ms, WAIT_MIN_MS));
+        int64_t idle_ms = act_on_idle(core, sandboxes->pdata[i]),
+                expiry_ms = expiry_act(core, sandboxes->pdata[i]);
+        samples_maintain(core, sandboxes->pdata[i]);
+        wait_ms = MIN(wait_ms, MAX(MIN(idle_ms, expiry_ms), WAIT_MIN_MS));
     }
     int64_t rolling_ms = rolling_start_due(core, sandboxes);
     return MIN(wait_ms, rolling_ms);

@@ -99,3 +99,16 @@ OperationRow *operation_get(Core *core, const Ctx *ctx, const Caller *caller, co
         row->progress = bases_progress(core->bases);
     return row;
 }
+
+OperationRow *operation_await(Core *core, const Ctx *ctx, OperationRow *operation, GError **error)
+{
+    if (!operation->ended)
+        return operation;
+    g_autoptr(OperationRow) begun = operation;
+    if (!ctx_wait_latch(ctx, begun->ended, error))
+        return NULL;
+    if (!latch_cause(begun->ended))
+        return operation_get(core, ctx, &(Caller){ .org = begun->org }, &begun->id, error);
+    operation_row_end(begun, latch_cause(begun->ended), NULL);
+    return g_steal_pointer(&begun);
+}

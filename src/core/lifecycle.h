@@ -33,6 +33,8 @@ typedef struct {
     OnFailure on_failure;
     const char *runtime; /* the name of the VMM that is preferred, or NULL */
     Policy *policy;      /* NULL lets nothing out */
+    Terms terms;
+    int64_t timeout_ms; /* from when it runs, in place of the terms' deadline; 0 is none */
     /* In place of a template, or NULL. The snapshot's variables apply if `env` is NULL. */
     const Uuid *snapshot;
     bool boot; /* from the snapshot's disk, even if it has memory; the size can then differ */
@@ -45,6 +47,9 @@ typedef struct {
     const IdleAction *idle_action;
     const int64_t *snapshot_interval_ms;
     const OnFailure *on_failure;
+    const int64_t *timeout_ms; /* moves its deadline; these three are of its Terms */
+    const int64_t *retention_ms;
+    const Wish *internet;
     Policy *policy;
     /* An update fails with CONFLICT unless this is still the tag that sandbox_policy() gives. */
     const Digest *policy_tag;
@@ -65,3 +70,5 @@ SandboxRow *sandbox_get(Core *core, const Ctx *ctx, const Caller *caller, const 
 GPtrArray *sandbox_list(Core *core, const Ctx *ctx, const Caller *caller, const SandboxFilter *filter,
                         GError **error);
 OperationRow *operation_get(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, GError **error);
+/* Takes what one of the calls above has answered, and gives it once it has ended. */
+OperationRow *operation_await(Core *core, const Ctx *ctx, OperationRow *operation, GError **error);

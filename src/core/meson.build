@@ -8,6 +8,7 @@ core_deps = [
   dependency('libarchive', include_type: 'system'),
 ]
 core_sources = files(
+  'access.c',
   'admission.c',
   'adopt.c',
   'agent.c',
@@ -34,6 +35,7 @@ core_sources = files(
   'creation.c',
   'egress.c',
   'egress_log.c',
+  'expiry.c',
   'feed.c',
   'file_stream.c',
   'file_tree.c',
@@ -70,6 +72,7 @@ core_sources = files(
   'rolling.c',
   'root_stores.c',
   'roots.c',
+  'samples.c',
   'sandbox.c',
   'saving.c',
   'secrets.c',

@@ -225,6 +225,10 @@ static void finish(Run *run, const GError *failure)
     int64_t idle_timeout_ms = sandbox_idleness(run->operation.sandbox).timeout_ms;
     if (idle_timeout_ms)
         housekeeping_look_within(run->operation.core->housekeeping, idle_timeout_ms);
+    int64_t expires_us = run->operation.draft ? run->operation.draft->terms.expires_us : 0;
+    if (expires_us && !run->plan.chore)
+        housekeeping_look_within(run->operation.core->housekeeping,
+                                 (expires_us - clock_wall_us()) / US_PER_MS);
     latch_fire(run->ended, failure);
 }
 
@@ -319,7 +323,9 @@ OperationRow *run_answer(Run *run, const Ctx *ctx)
     Ctx patience = ctx_with_timeout(ctx, ANSWER_WITHIN_MS);
     run_wait(run, &patience, NULL);
     hold_lock(&run->lock);
-    return operation_row_copy(run->row);
+    OperationRow *row = operation_row_copy(run->row);
+    row->ended = operation_has_ended(row) ? NULL : latch_ref(run->ended);
+    return row;
 }
 
 OperationRow *operation_run(Core *core, const Ctx *ctx, Sandbox *sandbox, OperationPlan plan, GError **error)

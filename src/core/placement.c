@@ -2,6 +2,7 @@
 
 #include "core/admission.h"
 #include "core/bases.h"
+#include "core/expiry.h"
 #include "core/gateways.h"
 #include "core/internal.h"
 #include "core/pool.h"
@@ -91,6 +92,7 @@ static bool install(Operation *operation, Machine *given, const Arrival *arrival
 {
     g_autoptr(MachineOnTrial) trial = given;
     SandboxRow *draft = operation->draft;
+    expiry_note_start(draft);
     draft->state = SANDBOX_RUNNING;
     draft->held = draft->head_is_current = false;
     draft->machine = *machine_id(trial);

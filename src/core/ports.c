@@ -5,6 +5,7 @@
 #include "core/internal.h"
 #include "core/sandbox.h"
 
+#include <openssl/ssl.h>
 #include <string.h>
 
 struct Visits {
@@ -32,7 +33,7 @@ static void revoke_visits(Visits *visits, const Uuid *sandbox, uint16_t port)
     hold_lock(&visits->lock);
     for (const GList *link = visits->all.head; link; link = link->next) {
         const Visit *visit = link->data;
-        if (visit->row.port == port && uuid_equal(&visit->row.sandbox, sandbox))
+        if (visit->port == port && uuid_equal(&visit->sandbox, sandbox))
             latch_fire(visit->revoked, cause);
     }
 }
@@ -96,7 +97,7 @@ GPtrArray *ports_list(Core *core, const Ctx *ctx, const Caller *caller, const Uu
 static Visit *enlist(Visits *visits, const Uuid *sandbox, uint16_t port)
 {
     Visit *visit = g_new(Visit, 1);
-    *visit = (Visit){ visits, { .data = visit }, { .sandbox = *sandbox, .port = port }, latch_new() };
+    *visit = (Visit){ visits, { .data = visit }, *sandbox, port, latch_new() };
     hold_lock(&visits->lock);
     g_queue_push_tail_link(&visits->all, &visit->link);
     return visit;
@@ -107,17 +108,24 @@ Visit *visit_begin(Core *core, const Ctx *ctx, const Uuid *sandbox, uint16_t por
                    GError **error)
 {
     g_autoptr(Visit) visit = enlist(core->visits, sandbox, port);
-    g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
-    g_autofree PortRow *row = txn ? port_row_get(txn, sandbox, port, error) : NULL;
-    if (!row)
+    g_autoptr(Txn) txn = access_find(core, ctx, sandbox, &visit->access, error)
+                             ? txn_begin(core->catalog, ctx, TXN_READ, error)
+                             : NULL;
+    if (!txn)
         return NULL;
+    g_autoptr(GError) failure = NULL;
+    g_autofree PortRow *row = port_row_get(txn, sandbox, port, &failure);
+    if (!row && !error_is(failure, BERTH_ERROR_NOT_FOUND)) {
+        fail_with(error, failure);
+        return NULL;
+    }
+    visit->needed_token = !(row ? row->is_public : visit->access.terms.ports_are_public);
     Digest given = hash_token(token ?: "");
-    if (!row->is_public && !digest_equal(&given, &row->token_hash))
-        return fail_null(error, BERTH_ERROR_FORBIDDEN, "the port is private, and %s",
-                         token ? "that is not its token" : "needs its token");
-    visit->row.org = row->org;
-    visit->row.is_public = row->is_public;
-    return g_steal_pointer(&visit);
+    if (!visit->needed_token || (row && digest_equal(&given, &row->token_hash)) ||
+        secret_text_equal(token ?: "", visit->access.traffic_token.text))
+        return g_steal_pointer(&visit);
+    return fail_null(error, BERTH_ERROR_FORBIDDEN, "the port is private, and %s",
+                     token ? "that is not its token" : "needs a token");
 }
 
 void visit_end(Visit *visit)
@@ -143,6 +151,22 @@ PortConnection *port_connect(Core *core, const Ctx *ctx, const Caller *caller, c
     *connection = (PortConnection){ stream_new(fd), agent_call_ctx(call, ctx), call };
     call = NULL;
     return connection;
+}
+
+bool port_connection_secure(PortConnection *connection, const Terms *terms, uint16_t port, GError **error)
+{
+    size_t i = 0;
+    while (i < TERMS_TLS_PORTS_MAX && terms->tls_ports[i] != port)
+        i++;
+    if (i == TERMS_TLS_PORTS_MAX)
+        return true;
+    g_autoptr(TlsConfig) config = tls_config_new_bare_client(error);
+    TlsSession *session = config ? tls_session_new_client(config, "localhost", NULL, error) : NULL;
+    if (!session)
+        return false;
+    SSL_set_verify(session, SSL_VERIFY_NONE, NULL);
+    Ctx timed = ctx_with_timeout(&connection->ctx, AGENT_REPLY_TIMEOUT_MS);
+    return stream_handshake(connection->stream, &timed, session, error);
 }
 
 void port_connection_free(PortConnection *connection)

@@ -1,9 +1,10 @@
 /* Ways in to a sandbox's ports. The holder of an API key can connect to any. A port that has been opened also
- * takes visitors: all comers if it is public, and otherwise those who have its token. */
+ * takes visitors: all comers if it is public, and otherwise those who have its token. The sandbox's terms may
+ * make all other ports public. */
 #pragma once
 
 #include "catalog/ports.h"
-#include "core/core.h"
+#include "core/access.h"
 #include "http/stream.h"
 
 #define PORTS_OPEN_MAX 256 /* of one sandbox */
@@ -32,11 +33,15 @@ GPtrArray *ports_list(Core *core, const Ctx *ctx, const Caller *caller, const Uu
 typedef struct {
     Visits *visits;
     GList link;
-    PortRow row;
+    Uuid sandbox;
+    uint16_t port;
     Latch *revoked; /* with FORBIDDEN */
+    Access access;
+    bool needed_token;
 } Visit;
 
-/* `token` may be NULL. Fails with NOT_FOUND unless the port has been opened, and with FORBIDDEN. */
+/* `token` is the port's own, the sandbox's for all its traffic, or NULL. Fails with NOT_FOUND or FORBIDDEN.
+ */
 Visit *visit_begin(Core *core, const Ctx *ctx, const Uuid *sandbox, uint16_t port, const char *token,
                    GError **error);
 void visit_end(Visit *visit);
@@ -52,5 +57,8 @@ typedef struct {
 /* Wakes a sandbox as a command would. Borrows the Ctx. Fails with UNAVAILABLE if nothing listens. */
 PortConnection *port_connect(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *sandbox,
                              uint16_t port, GError **error);
+/* Goes on to TLS if the terms say that this port speaks it. The certificate is not checked: the link is our
+ * own. */
+bool port_connection_secure(PortConnection *connection, const Terms *terms, uint16_t port, GError **error);
 void port_connection_free(PortConnection *connection);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PortConnection, port_connection_free)

@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "core/admission.h"
 #include "core/bases.h"
+#include "core/expiry.h"
 #include "core/gateways.h"
 #include "core/internal.h"
 #include "core/placement.h"
@@ -53,12 +54,18 @@ static bool pause_work(Operation *operation, const Ctx *ctx, void *data, GError 
     return false;
 }
 
-static bool suspend(Operation *operation, const Ctx *ctx, int64_t sync_ms, const char *reason, GError **error)
+static bool suspend(Operation *operation, const Ctx *ctx, bool memory, int64_t sync_ms, const char *reason,
+                    GError **error)
 {
     g_autoptr(Machine) machine = sandbox_machine(operation->sandbox);
     bool was_running = operation->draft->state == SANDBOX_RUNNING;
     bool saved = (!was_running || freeze(operation, ctx, machine, sync_ms, error)) &&
-                 saving_take(operation, ctx, (SaveSpec){ .memory = true, .rolling = true }, error);
+                 saving_take(operation, ctx, (SaveSpec){ .memory = memory, .rolling = true }, error);
+    if (saved && !memory && operation->snapshot) {
+        g_bytes_unref(operation->draft->head);
+        operation->draft->head = g_bytes_ref(operation->snapshot->root);
+        operation->draft->head_snapshot = operation->snapshot->id;
+    }
     if (saved) {
         /* Once the row is without its machine, a later server would end the keeper unasked. */
         gateways_collect(operation->core, ctx, operation->sandbox, NULL);
@@ -81,13 +88,17 @@ static bool suspend(Operation *operation, const Ctx *ctx, int64_t sync_ms, const
 
 static bool suspend_work(Operation *operation, const Ctx *ctx, void *data, GError **error)
 {
-    if (!ctx_check(ctx, error) || !saving_check_state(operation->draft, "suspend", error))
-        return false;
     operation->draft->held = true;
+    return ctx_check(ctx, error) && saving_check_state(operation->draft, "suspend", error) &&
+           power_suspend(operation, ctx, true, error);
+}
+
+bool power_suspend(Operation *operation, const Ctx *ctx, bool memory, GError **error)
+{
     if (operation->draft->state == SANDBOX_SUSPENDED)
         return operation_succeed(operation, error);
     sandbox_show_state(operation->sandbox, SANDBOX_SUSPENDING);
-    return suspend(operation, ctx, SAVE_SYNC_MS, "the sandbox was suspended", error);
+    return suspend(operation, ctx, memory, SAVE_SYNC_MS, "the sandbox was suspended", error);
 }
 
 static bool has_machine(const SandboxRow *row)
@@ -100,7 +111,7 @@ static bool idle_work(Operation *operation, const Ctx *ctx, void *active_us, GEr
     if (!has_machine(operation->draft) ||
         !sandbox_show_state_if_unused(operation->sandbox, SANDBOX_SUSPENDING, *(int64_t *)active_us))
         return true;
-    return suspend(operation, ctx, SAVE_SYNC_MS, "the sandbox was suspended, since it was idle", error);
+    return suspend(operation, ctx, true, SAVE_SYNC_MS, "the sandbox was suspended, since it was idle", error);
 }
 
 static bool evict_work(Operation *operation, const Ctx *ctx, void *data, GError **error)
@@ -108,8 +119,8 @@ static bool evict_work(Operation *operation, const Ctx *ctx, void *data, GError 
     bool done = !has_machine(operation->draft);
     if (!done) {
         sandbox_show_state(operation->sandbox, SANDBOX_SUSPENDING);
-        done =
-            suspend(operation, ctx, 0, "the sandbox was suspended, since the host is short of memory", error);
+        done = suspend(operation, ctx, true, 0,
+                       "the sandbox was suspended, since the host is short of memory", error);
     }
     sandbox_notes(operation->sandbox)->being_evicted = false;
     return done;
@@ -177,14 +188,20 @@ static bool wake(Operation *operation, const Ctx *ctx, bool memory, GError **err
         draft->recovered_from = draft->head_snapshot;
     /* Or a power cut would leave it merely suspended, to do its work again whatever `on_failure` says. */
     operation->durable = true;
-    return placement_start_from_head(operation, ctx, memory, 1, "the sandbox was booted from its disk",
-                                     error);
+    return placement_start_from_head(operation, ctx, memory && draft->terms.lapse != LAPSE_TO_DISK, 1,
+                                     "the sandbox was booted from its disk", error);
+}
+
+bool power_wake(Operation *operation, const Ctx *ctx, bool memory, GError **error)
+{
+    return check_wakeable(operation->draft, error) && wake(operation, ctx, memory, error);
 }
 
 static bool wake_work(Operation *operation, const Ctx *ctx, void *memory, GError **error)
 {
-    return ctx_check(ctx, error) && check_wakeable(operation->draft, error) &&
-           wake(operation, ctx, *(bool *)memory, error);
+    if (operation->draft->state != SANDBOX_RUNNING)
+        expiry_grant_grace(&operation->draft->terms);
+    return ctx_check(ctx, error) && power_wake(operation, ctx, *(bool *)memory, error);
 }
 
 /* A shortage of real memory passes, as sandboxes finish their work and are suspended, so it is waited out. A
@@ -217,6 +234,8 @@ static bool wake_for_use_work(Operation *operation, const Ctx *ctx, void *data, 
     uint64_t bytes = head ? head->memory.stored_pages * PAGE_BYTES + VMM_OWN_BYTES : 0;
     if (!head || !wait_for_room(operation, ctx, bytes, error))
         return false;
+    if (draft->terms.lapse != LAPSE_NONE)
+        expiry_grant_grace(&operation->draft->terms);
     bool woken = wake(operation, ctx, true, error);
     admission_end_wake(operation->core->admission, bytes);
     return woken;

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "core/sandbox.h"
+#include "core/operation.h"
 
 /* The machine of a sandbox that is about to be used. Wakes it if the server suspended it, and waits while it
  * is being woken, recovered or rolled back. Fails with NOT_RUNNING, or as the wake did. */
@@ -14,3 +14,7 @@ void power_suspend_for_memory(Core *core, Sandbox *sandbox);
 
 /* Lets a paused guest run, and sets its clock. */
 bool power_resume(Machine *machine, const Ctx *ctx, GError **error);
+
+/* These two are the rest of an operation's work. Without `memory` only the disk is saved, or started from. */
+bool power_suspend(Operation *operation, const Ctx *ctx, bool memory, GError **error);
+bool power_wake(Operation *operation, const Ctx *ctx, bool memory, GError **error);

@@ -33,6 +33,7 @@ static void sandbox_clear(void *data)
     Sandbox *sandbox = data;
     latch_unref(sandbox->doomed);
     sandbox_row_free(sandbox->row);
+    g_clear_pointer(&sandbox->notes.samples, g_array_unref);
     g_clear_pointer(&sandbox->machine, machine_unref);
     pthread_mutex_destroy(&sandbox->lock);
 }
@@ -84,7 +85,7 @@ Sandbox *sandboxes_find(Sandboxes *sandboxes, const Uuid *org, const Uuid *id, G
 {
     hold_lock(&sandboxes->lock);
     Sandbox *sandbox = g_hash_table_lookup(sandboxes->by_id, id);
-    if (!sandbox || !uuid_equal(&sandbox->org, org))
+    if (!sandbox || (org && !uuid_equal(&sandbox->org, org)))
         return fail_null(error, BERTH_ERROR_NOT_FOUND, "there is no sandbox %s",
                          id_format(ID_SANDBOX, id).text);
     return sandbox_ref(sandbox);

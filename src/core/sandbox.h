@@ -15,7 +15,7 @@ void sandboxes_free(Sandboxes *sandboxes);
 /* Copies the row. */
 Sandbox *sandboxes_add(Sandboxes *sandboxes, const SandboxRow *row);
 void sandboxes_remove(Sandboxes *sandboxes, Sandbox *sandbox);
-/* Fails with NOT_FOUND. */
+/* Fails with NOT_FOUND. `org` is NULL for any. */
 Sandbox *sandboxes_find(Sandboxes *sandboxes, const Uuid *org, const Uuid *id, GError **error);
 /* An array that holds a reference to each. */
 GPtrArray *sandboxes_all(Sandboxes *sandboxes);
@@ -44,6 +44,10 @@ void sandbox_doom(Sandbox *sandbox);
 typedef struct {
     _Atomic uint32_t reserved_mib;
     _Atomic int64_t rolling_due_us, suspend_retry_us;
+    int64_t expiry_retry_us,
+        expiry_tried_us; /* housekeeping's; the second is the deadline that it acted on */
+    int64_t sampled_us;  /* housekeeping's, on the wall clock */
+    GArray *samples;     /* samples.c's */
     _Atomic bool rolling, being_evicted;
     int64_t recoveries_us[RECOVERIES_MAX]; /* the latest, oldest first; for the holder of the turn */
 } SandboxNotes;

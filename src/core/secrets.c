@@ -77,7 +77,7 @@ bool secret_may_go_to(const SecretRow *secret, const Pattern *host)
 
 SecretRow *secret_get(Core *core, const Ctx *ctx, const Caller *caller, const char *name, GError **error)
 {
-    if (!secret_check_name(name, error))
+    if (!g_str_has_prefix(name, ID_SECRET) && !secret_check_name(name, error))
         return NULL;
     g_autofree char *lower = g_ascii_strdown(name, -1);
     g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
@@ -126,6 +126,8 @@ static SecretRow *write_next_version(Core *core, const Ctx *ctx, const Caller *c
     g_autoptr(SecretRow) row = get_or_begin(core, ctx, caller, spec->name, error);
     if (!row)
         return NULL;
+    if (row->version > 0 && spec->must_be_new)
+        return fail_null(error, BERTH_ERROR_CONFLICT, "there is a secret %s already", row->name);
     row->updated_us = row->version++ ? clock_wall_us() : row->created_us;
     if (spec->sets_hosts)
         replace_json(&row->hosts, spec->hosts);

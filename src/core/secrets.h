@@ -6,7 +6,6 @@
 #include "core/core.h"
 #include "gateway/policy.h"
 
-#define ID_SECRET "sec_"
 #define SECRETS_PER_ORG_MAX 10000
 #define SECRET_HOSTS_MAX 256
 #define SECRET_METADATA_MAX_KEYS 32
@@ -21,6 +20,7 @@ typedef struct {
     bool sets_hosts;
     json_t *hosts;    /* an array of names and wildcards as rule_format() gives them; NULL is any */
     json_t *metadata; /* an object of strings; NULL keeps what it has */
+    bool must_be_new; /* or it fails with CONFLICT */
 } SecretSpec;
 
 /* When these two succeed, no sandbox sends the old value any more. If one could not be told, they fail with
@@ -29,6 +29,7 @@ SecretRow *secret_put(Core *core, const Ctx *ctx, const Caller *caller, const Se
                       GError **error);
 bool secret_delete(Core *core, const Ctx *ctx, const Caller *caller, const char *name, GError **error);
 
+/* Its id will do for its name. */
 SecretRow *secret_get(Core *core, const Ctx *ctx, const Caller *caller, const char *name, GError **error);
 /* Newest first: an array of SecretRow that frees its elements. `after` may be NULL. */
 GPtrArray *secret_list(Core *core, const Ctx *ctx, const Caller *caller, const ListPosition *after,

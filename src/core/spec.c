@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "core/bases.h"
 #include "core/command.h"
+#include "core/expiry.h"
 #include "core/internal.h"
 #include "core/orgs.h"
 #include "core/policies.h"
@@ -187,6 +188,8 @@ SandboxRow *spec_to_row(Core *core, const Ctx *ctx, const Caller *caller, const 
     row->idle_action = spec->idle_action;
     row->snapshot_interval_ms = spec->snapshot_interval_ms;
     row->on_failure = spec->on_failure;
+    row->terms = spec->terms;
+    row->terms.expires_us = spec->timeout_ms ? row->created_us + spec->timeout_ms * US_PER_MS : 0;
     if (spec->policy && !(policy_check(core, ctx, &row->org, spec->policy, NULL, error) &&
                           policy_seal(core, ctx, spec->policy, row, error)))
         return NULL;
@@ -206,6 +209,9 @@ SandboxRow *spec_child_row(Core *core, const Ctx *ctx, const SandboxRow *parent,
     row->idle_action = parent->idle_action;
     row->snapshot_interval_ms = parent->snapshot_interval_ms;
     row->on_failure = parent->on_failure;
+    row->terms = parent->terms;
+    row->terms.lapse = LAPSE_NONE;
+    expiry_grant_grace(&row->terms);
     row->head = g_bytes_ref(parent->head);
     row->head_snapshot = parent->head_snapshot;
     g_autoptr(Policy) policy = policy_open(core, ctx, parent, error);
@@ -218,8 +224,8 @@ SandboxRow *spec_child_row(Core *core, const Ctx *ctx, const SandboxRow *parent,
 /* A number is -1 where it is to stay as it is. */
 struct Amendment {
     json_t *metadata;
-    int64_t idle_timeout_ms, snapshot_interval_ms;
-    int idle_action, on_failure;
+    int64_t idle_timeout_ms, snapshot_interval_ms, timeout_ms, retention_ms;
+    int idle_action, on_failure, internet;
     Policy *policy;
     Digest *policy_tag;
 };
@@ -244,6 +250,9 @@ Amendment *amendment_new(Core *core, const Ctx *ctx, Sandbox *sandbox, const San
         .metadata = json_deep_copy(change->metadata),
         .idle_timeout_ms = change->idle_timeout_ms ? *change->idle_timeout_ms : -1,
         .snapshot_interval_ms = change->snapshot_interval_ms ? *change->snapshot_interval_ms : -1,
+        .timeout_ms = change->timeout_ms ? *change->timeout_ms : -1,
+        .retention_ms = change->retention_ms ? *change->retention_ms : -1,
+        .internet = change->internet ? (int)*change->internet : -1,
         .idle_action = change->idle_action ? (int)*change->idle_action : -1,
         .on_failure = change->on_failure ? (int)*change->on_failure : -1,
         .policy = change->policy ? policy_ref(change->policy) : NULL,
@@ -278,6 +287,12 @@ bool amendment_apply(Core *core, const Ctx *ctx, const Amendment *amendment, San
         row->idle_timeout_ms = amendment->idle_timeout_ms;
     if (amendment->snapshot_interval_ms >= 0)
         row->snapshot_interval_ms = amendment->snapshot_interval_ms;
+    if (amendment->timeout_ms >= 0)
+        row->terms.expires_us = clock_wall_us() + amendment->timeout_ms * US_PER_MS;
+    if (amendment->retention_ms >= 0)
+        row->terms.retention_ms = amendment->retention_ms;
+    if (amendment->internet >= 0)
+        row->terms.internet = (Wish)amendment->internet;
     if (amendment->idle_action >= 0)
         row->idle_action = (IdleAction)amendment->idle_action;
     if (amendment->on_failure >= 0)

@@ -93,6 +93,16 @@ ssize_t http_exchange_read(HttpExchange *exchange, const Ctx *ctx, void *buffer,
     return got;
 }
 
+static ssize_t read_body(void *exchange, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
+{
+    return http_exchange_read(exchange, ctx, buffer, capacity, error);
+}
+
+ByteSource http_exchange_body(HttpExchange *exchange)
+{
+    return (ByteSource){ read_body, exchange };
+}
+
 GBytes *http_exchange_read_all(HttpExchange *exchange, const Ctx *ctx, size_t max_bytes, GError **error)
 {
     int64_t declared = exchange->request.body_size;
@@ -219,6 +229,11 @@ bool http_exchange_write(HttpExchange *exchange, const Ctx *ctx, const void *dat
 bool http_exchange_end(HttpExchange *exchange, const Ctx *ctx, GError **error)
 {
     return http_exchange_send(exchange, ctx, &(HttpPiece){ .last = true }, error);
+}
+
+void http_exchange_reset(HttpExchange *exchange)
+{
+    exchange->reset = true;
 }
 
 bool http_exchange_wants_upgrade(const HttpExchange *exchange, const char *protocol)

@@ -4,6 +4,7 @@
  * another writes the response. Calls that take a Ctx block; pass one derived from the exchange's own. */
 #pragma once
 
+#include "base/stream.h"
 #include "http/message.h"
 #include "http/url.h"
 
@@ -31,6 +32,7 @@ const Ctx *http_exchange_ctx(const HttpExchange *exchange);
  * CANCELLED if it leaves; an error response can still be sent. The body need not be read. */
 ssize_t http_exchange_read(HttpExchange *exchange, const Ctx *ctx, void *buffer, size_t capacity,
                            GError **error);
+ByteSource http_exchange_body(HttpExchange *exchange);
 /* The whole body, followed by a NUL that its size leaves out. Also fails with TOO_LARGE, before reading if
  * the size was declared, and with TIMEOUT unless all of it arrives within the client timeout. */
 GBytes *http_exchange_read_all(HttpExchange *exchange, const Ctx *ctx, size_t max_bytes, GError **error);
@@ -67,6 +69,9 @@ bool http_exchange_end(HttpExchange *exchange, const Ctx *ctx, GError **error);
 bool http_exchange_begin_with(HttpExchange *exchange, const Ctx *ctx, int status, int64_t body_size,
                               const HttpPiece *first, GError **error);
 bool http_exchange_send(HttpExchange *exchange, const Ctx *ctx, const HttpPiece *piece, GError **error);
+
+/* Makes that cut a reset of the connection, which may cost the client what it has yet to receive. */
+void http_exchange_reset(HttpExchange *exchange);
 
 /* Whether the client asks to switch to this protocol, such as "websocket". */
 bool http_exchange_wants_upgrade(const HttpExchange *exchange, const char *protocol);

@@ -29,7 +29,7 @@ struct HttpExchange {
     HttpHeaders response_headers;
     int status;
     bool head_only; /* the response has no body, whatever size its head gives */
-    bool upgraded;
+    bool upgraded, reset;
 };
 
 /* Parses the request's target. Fails with INVALID. */

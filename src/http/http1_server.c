@@ -155,7 +155,8 @@ static bool conclude(Turn *turn)
     if (turn->writer.ended && !turn->closes && !turn->read_failed && drain_body(turn))
         return true;
 
-    if (!turn->writer.ended && !turn->exchange.upgraded && turn->writer.framing == HTTP1_UNTIL_CLOSE)
+    if (turn->exchange.reset ||
+        (!turn->writer.ended && !turn->exchange.upgraded && turn->writer.framing == HTTP1_UNTIL_CLOSE))
         stream_abort(connection->stream);
     else if (turn->body.state == HTTP1_BODY_DONE)
         stream_end(connection->stream);

@@ -6,12 +6,14 @@ import signal
 import subprocess
 from contextlib import ExitStack
 
+import e2b
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
 from harness import BERTH, Server, clean_environment  # noqa: E402
 from harness.cli import Cli  # noqa: E402
+from harness.e2b_env import e2b_variables  # noqa: E402
 from harness.importer import Importer  # noqa: E402
 from harness.network import Network, isolate  # noqa: E402
 
@@ -115,3 +117,19 @@ def pytest_runtest_makereport():
             tail = server.log().splitlines()[-LOG_LINES_SHOWN:]
             report.sections.append((f"The log of the server at {server.url}", "\n".join(tail)))
     return report
+
+
+@pytest.fixture(scope="module")
+def e2b_server(server):
+    """The shared server, with this process's E2B clients pointed at it."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in e2b_variables(server).items():
+            patch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def new_e2b_sandbox(e2b_server):
+    """Creates sandboxes through E2B's SDK, for one test."""
+    with ExitStack() as made:
+        yield lambda *template, **options: made.enter_context(e2b.Sandbox.create(*template, **options))

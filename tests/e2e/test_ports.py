@@ -205,7 +205,7 @@ def test_closing_or_a_new_token_cuts_visitors_off(site, visitor, verb):
         expect(site.api.post(f"{site.path}/ports/{WEB}/{verb}"))
         with pytest.raises(httpx.TransportError):
             next(lines)
-    assert client.get("/").status_code == (502 if verb == "close" else 403)
+    assert client.get("/").status_code == 403
     wait_until(lambda: site.exec("test", "-e", "/tmp/left")["exit_code"] == 0, "the service to be told")
 
 
@@ -219,7 +219,7 @@ def test_what_cannot_be_reached_says_why(site, visitor):
         in expect(visitor(open_port(site, ECHO, visibility="public")).get("/"), 502)["message"]
     )
     unopened = {"url": silent["url"].replace("//9-", "//10-")}
-    assert "not been opened" in expect(visitor(unopened).get("/"), 502)["message"]
+    assert "private" in expect(visitor(unopened).get("/"), 403)["message"]
 
     expect_error(site.api.post(f"{site.path}/ports/65536/open"), 400, "invalid_request", field="port")
     wrong = site.api.post(f"{site.path}/ports/80/open", json={"visibility": "all"})
@@ -237,7 +237,7 @@ def test_a_fork_has_no_urls_and_a_visit_wakes_only_what_the_idle_timer_suspended
 
     client = visitor(opened, **{"X-Berth-Token": opened["token"]})
     child.act("pause")
-    assert "paused" in expect(client.get("/"), 502)["message"]
+    assert client.get("/").status_code == 502
     child.act("wake")
     child.update(idle_timeout="1s")
     machines.wait_for_state(child, "suspended")

@@ -2,7 +2,6 @@
 
 #include "api/native/errors.h"
 #include "api/native/serve.h"
-#include "api/ports/proxy.h"
 
 #include <string.h>
 
@@ -122,8 +121,6 @@ static void report_error(Request *request, const GError *error)
 void native_api_handle(HttpExchange *exchange, void *data)
 {
     const NativeApi *api = data;
-    if (port_proxy_serve(api->core, exchange))
-        return;
     Request request = { .core = api->core, .http = exchange, .ctx = http_exchange_ctx(exchange) };
     assign_request_id(&request);
 

@@ -2,6 +2,7 @@
 
 #include "api/native/errors.h"
 #include "api/native/values.h"
+#include "core/expiry.h"
 #include "core/policies.h"
 
 #define FAILURE_CODE "runtime_failure"
@@ -47,7 +48,7 @@ json_t *sandbox_json(const SandboxRow *row)
     put(json, "template_digest", json_lossy_string(row->template_digest));
     put(json, "resources", resources_json(&row->resources));
     put(json, "metadata", row->metadata ? json_incref(row->metadata) : json_object());
-    put(json, "expires_at", json_null());
+    put(json, "expires_at", time_json(sandbox_row_is_stopped(row) ? 0 : row->terms.expires_us));
     put(json, "idle_timeout", duration_json(row->idle_timeout_ms));
     put(json, "idle_action", json_string(idle_action_names[row->idle_action]));
     put(json, "created_at", time_json(row->created_us));

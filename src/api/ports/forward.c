@@ -11,7 +11,7 @@
 typedef struct {
     HttpExchange *exchange;
     Stream *service;
-    bool wants_upgrade;
+    bool wants_upgrade, on_api_origin;
     Http1Writer writer;
     Http1Head response;
 } Forwarding;
@@ -99,6 +99,23 @@ static bool receive_head(Forwarding *forwarding, const Ctx *ctx, GError **error)
     return fail(error, BERTH_ERROR_PROTOCOL, "the service on that port gave no final answer");
 }
 
+static void return_harmless_headers(const HttpHeaders *given, HttpHeaders *out)
+{
+    static const char *const kept[] = { "Content-Type",
+                                        "Content-Encoding",
+                                        "Content-Range",
+                                        "Sec-WebSocket-Accept",
+                                        "Sec-WebSocket-Extensions",
+                                        "Sec-WebSocket-Protocol",
+                                        NULL };
+    for (const HttpField *field = given->fields; field < given->fields + given->count; field++)
+        if (is_one_of(field->name, kept))
+            http_headers_add(out, field->name, field->value);
+    http_headers_add(out, "Cache-Control", "no-store");
+    http_headers_add(out, "Content-Security-Policy", "sandbox");
+    http_headers_add(out, "X-Content-Type-Options", "nosniff");
+}
+
 static void return_headers(const HttpHeaders *given, HttpHeaders *out)
 {
     /* The last two would reach beyond the port's own host name. */
@@ -121,7 +138,8 @@ static bool return_response(void *data, const Ctx *ctx, GError **error)
     const Http1Head *response = &forwarding->response;
     if (!receive_head(forwarding, ctx, error))
         return false;
-    return_headers(&response->headers, http_exchange_response_headers(exchange));
+    (forwarding->on_api_origin ? return_harmless_headers : return_headers)(
+        &response->headers, http_exchange_response_headers(exchange));
     if (response->status == 101) {
         forwarding->writer = (Http1Writer){ .framing = HTTP1_UNTIL_CLOSE };
         return http_exchange_upgrade(exchange, ctx, WEBSOCKET, error) &&
@@ -133,15 +151,16 @@ static bool return_response(void *data, const Ctx *ctx, GError **error)
            (!has_body || return_body(forwarding, ctx, error));
 }
 
-bool forward_exchange(HttpExchange *exchange, const char *target, const HttpHeaders *headers,
-                      PortConnection *service, GError **error)
+bool forward_exchange(HttpExchange *exchange, const Forwarded *request, PortConnection *service,
+                      GError **error)
 {
     const Ctx *ctx = &service->ctx;
     bool has_body = http_exchange_request(exchange)->body_size != 0;
     Forwarding forwarding = { exchange, service->stream,
-                              !has_body && http_exchange_wants_upgrade(exchange, WEBSOCKET) };
+                              !has_body && http_exchange_wants_upgrade(exchange, WEBSOCKET),
+                              request->on_api_origin };
     bool forwarded =
-        send_head(&forwarding, ctx, target, headers, error) &&
+        send_head(&forwarding, ctx, request->target, request->headers, error) &&
         (has_body ? duplex_run(ctx, send_body, return_response, &forwarding, DUPLEX_UNTIL_SECOND, error)
                   : return_response(&forwarding, ctx, error));
     http1_head_clear(&forwarding.response);

@@ -5,7 +5,12 @@
 #include "core/ports.h"
 #include "http/exchange.h"
 
-/* `target` and `headers` stand in for the request's own. A failure may come before or after the response has
- * begun. */
-bool forward_exchange(HttpExchange *exchange, const char *target, const HttpHeaders *headers,
-                      PortConnection *service, GError **error);
+typedef struct {
+    const char *target; /* these two stand in for the request's own */
+    const HttpHeaders *headers;
+    bool on_api_origin; /* so a browser must not keep the answer, or run it */
+} Forwarded;
+
+/* A failure may come before or after the response has begun. */
+bool forward_exchange(HttpExchange *exchange, const Forwarded *request, PortConnection *service,
+                      GError **error);

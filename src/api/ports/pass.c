@@ -70,7 +70,7 @@ static void take_from_cookies(Pass *pass, const HttpRequest *request, const char
 static const char *token_in_field(const HttpField *field)
 {
     static const char scheme[] = "Bearer ";
-    if (is_named(field->name, PASS_HEADER))
+    if (is_named(field->name, PASS_HEADER) || is_named(field->name, "E2B-Traffic-Access-Token"))
         return field->value;
     if (!is_named(field->name, "Authorization") ||
         g_ascii_strncasecmp(field->value, scheme, strlen(scheme)) != 0)

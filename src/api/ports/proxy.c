@@ -1,7 +1,6 @@
 #include "api/ports/proxy.h"
 
 #include "api/ports/forward.h"
-#include "api/ports/host.h"
 #include "api/ports/pass.h"
 #include "base/cleanup.h"
 #include "base/text.h"
@@ -25,6 +24,35 @@ static bool is_browsing(const HttpRequest *request)
     return g_str_equal(request->method, "GET") && http_headers_lists(request->headers, "Accept", "text/html");
 }
 
+/* Its other routes come with no token, and run no code. */
+static bool check_interpreter_token(const HttpExchange *exchange, const Visit *visit, GError **error)
+{
+    const char *path = http_exchange_path(exchange),
+               *token = http_exchange_header(exchange, "X-Access-Token");
+    bool is_open = g_str_equal(path, "/health") || g_str_has_prefix(path, "/contexts");
+    return visit->port != INTERPRETER_PORT || is_open || visit->needed_token ||
+           secret_text_equal(token ?: "", visit->access.token.text) ||
+           fail(error, BERTH_ERROR_UNAUTHORIZED, "send the sandbox's envdAccessToken as X-Access-Token");
+}
+
+static void prepare_headers(HttpHeaders *headers, const HttpExchange *exchange, const Visit *visit,
+                            bool secure)
+{
+    http_headers_add(headers, "X-Forwarded-For", http_exchange_peer(exchange)->host);
+    if (!http_headers_get(headers, "X-Forwarded-Proto"))
+        http_headers_add(headers, "X-Forwarded-Proto", secure ? "https" : "http");
+    if (visit->port == INTERPRETER_PORT)
+        http_headers_remove(headers, "X-Access-Token");
+    if (!*visit->access.terms.host_mask)
+        return;
+    g_autofree char *port = g_strdup_printf("%u", visit->port);
+    g_autoptr(GString) mask = g_string_new(visit->access.terms.host_mask);
+    g_string_replace(mask, "${PORT}", port, 0);
+    http_headers_add(headers, "X-Forwarded-Host", http_exchange_header(exchange, "Host") ?: "");
+    http_headers_remove(headers, "Host");
+    http_headers_add(headers, "Host", mask->str);
+}
+
 static bool serve(Core *core, HttpExchange *exchange, const PortHost *host, GError **error)
 {
     const HttpRequest *request = http_exchange_request(exchange);
@@ -33,53 +61,54 @@ static bool serve(Core *core, HttpExchange *exchange, const PortHost *host, GErr
     pass_take(&pass, request, secure);
     g_autoptr(Visit) visit =
         visit_begin(core, http_exchange_ctx(exchange), &host->sandbox, host->port, pass.token, error);
-    if (!visit)
+    if (!visit || !check_interpreter_token(exchange, visit, error))
         return false;
-    if (!visit->row.is_public && pass.in_query && is_browsing(request))
+    if (visit->needed_token && pass.in_query && is_browsing(request) && !host->by_headers)
         return trade_for_cookie(exchange, &pass, secure, error);
 
-    http_headers_add(&pass.headers, "X-Forwarded-For", http_exchange_peer(exchange)->host);
-    if (!http_headers_get(&pass.headers, "X-Forwarded-Proto"))
-        http_headers_add(&pass.headers, "X-Forwarded-Proto", secure ? "https" : "http");
+    prepare_headers(&pass.headers, exchange, visit, secure);
     Ctx ctx = ctx_with_cancel(http_exchange_ctx(exchange), visit->revoked);
     g_autoptr(PortConnection) service =
-        port_connect(core, &ctx, &(Caller){ .org = visit->row.org }, &host->sandbox, host->port, error);
-    return service && forward_exchange(exchange, pass.target, &pass.headers, service, error);
+        port_connect(core, &ctx, &visit->access.caller, &host->sandbox, host->port, error);
+    return service && port_connection_secure(service, &visit->access.terms, host->port, error) &&
+           forward_exchange(exchange, &(Forwarded){ pass.target, &pass.headers, host->by_headers }, service,
+                            error);
 }
 
-/* A sandbox that is gone is not 404, which a client would take for the service's own answer. */
-static void refuse(HttpExchange *exchange, const PortHost *host, const GError *cause)
+static void refuse(HttpExchange *exchange, const PortHost *host, int status, const char *message)
 {
-    int status = 502;
-    g_autofree char *message = NULL;
-    if (error_is(cause, BERTH_ERROR_FORBIDDEN)) {
-        status = 403;
-        message =
-            g_strconcat(cause->message, "; send it as " PASS_HEADER ", or as ?" PASS_PARAMETER "=", NULL);
-    } else if (error_is(cause, BERTH_ERROR_NOT_FOUND)) {
-        message = g_strdup("The sandbox was not found, or this port of it has not been opened");
-    } else {
-        status = error_is(cause, BERTH_ERROR_RATE_LIMITED) ? 429 : status;
-        message = g_strdup(cause->message);
-    }
     g_autoptr(json_t) body =
         json_pack("{si ss si so}", "code", status, "sandboxId", id_format_compact(&host->sandbox).text,
                   "port", host->port, "message", json_lossy_string(message));
     g_autofree char *text = json_dumps(body, JSON_COMPACT);
-    HttpHeaders *headers = http_exchange_response_headers(exchange);
-    http_headers_clear(headers);
-    http_headers_add(headers, "X-Content-Type-Options", "nosniff");
+    http_headers_add(http_exchange_response_headers(exchange), "X-Content-Type-Options", "nosniff");
     http_exchange_respond(exchange, http_exchange_ctx(exchange), status, "application/json", text,
                           strlen(text), NULL);
 }
 
-bool port_proxy_serve(Core *core, HttpExchange *exchange)
+/* It is not 404, which a client would take for the service's own answer. Clients match on the words. */
+void port_proxy_refuse_missing(HttpExchange *exchange, const PortHost *host)
 {
-    PortHost host;
-    if (!port_host_parse(http_exchange_header(exchange, "Host"), &host))
-        return false;
+    refuse(exchange, host, 502, "The sandbox was not found");
+}
+
+void port_proxy_serve(Core *core, HttpExchange *exchange, const PortHost *host)
+{
     g_autoptr(GError) error = NULL;
-    if (!serve(core, exchange, &host, &error) && http_exchange_status(exchange) == 0)
-        refuse(exchange, &host, error);
-    return true;
+    if (serve(core, exchange, host, &error) || http_exchange_status(exchange))
+        return;
+    switch (error_code(error)) {
+    case BERTH_ERROR_NOT_FOUND:
+    case BERTH_ERROR_NOT_RUNNING:
+        port_proxy_refuse_missing(exchange, host);
+        break;
+    case BERTH_ERROR_UNAUTHORIZED:
+        refuse(exchange, host, 401, error->message);
+        break;
+    case BERTH_ERROR_FORBIDDEN:
+        refuse(exchange, host, 403, error->message);
+        break;
+    default:
+        refuse(exchange, host, error_is(error, BERTH_ERROR_RATE_LIMITED) ? 429 : 502, error->message);
+    }
 }

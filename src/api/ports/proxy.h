@@ -1,8 +1,11 @@
 /* Serves the URLs of sandboxes' ports, for every API dialect. */
 #pragma once
 
-#include "core/core.h"
-#include "http/exchange.h"
+#include "api/ports/host.h"
 
-/* False, having done nothing, unless the request's Host names a sandbox's port. */
-bool port_proxy_serve(Core *core, HttpExchange *exchange);
+/* Where E2B's code interpreter listens. */
+#define INTERPRETER_PORT 49999
+
+void port_proxy_serve(Core *core, HttpExchange *exchange, const PortHost *host);
+/* The answer for a sandbox that does not exist, or does not run. */
+void port_proxy_refuse_missing(HttpExchange *exchange, const PortHost *host);

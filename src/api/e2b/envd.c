@@ -1,0 +1,127 @@
+#include "api/e2b/envd.h"
+
+#include "api/e2b/connect.h"
+#include "api/e2b/wording.h"
+#include "api/ports/proxy.h"
+
+#include <string.h>
+
+#define TOKEN_HEADER "X-Access-Token"
+
+static const char *query(const HttpExchange *http, const char *name)
+{
+    return url_query_get(http_exchange_query(http), name);
+}
+
+static bool is_for(const HttpExchange *http, const char *method, const char *path)
+{
+    return g_str_equal(http_exchange_request(http)->method, method) &&
+           g_str_equal(http_exchange_path(http), path);
+}
+
+static const EnvdRoute *find_route(const HttpExchange *http)
+{
+    static const EnvdRoute *const tables[] = { envd_process_routes, envd_filesystem_routes,
+                                               envd_file_routes };
+    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
+        for (const EnvdRoute *route = tables[i]; route->method; route++)
+            if (is_for(http, route->method, route->path))
+                return route;
+    return NULL;
+}
+
+static bool is_signed_by(void *http, const Access *access)
+{
+    const char *expiration = query(http, "signature_expiration");
+    g_autofree char *signed_text =
+        g_strjoin(":", query(http, "path") ?: "", is_for(http, "GET", "/files") ? "read" : "write",
+                  query(http, "username") ?: "", access->token.text, expiration, NULL);
+    Digest digest = crypto_sha256(signed_text, strlen(signed_text));
+    g_autofree char *encoded = g_base64_encode(digest.bytes, sizeof digest.bytes);
+    g_autofree char *expected = g_strdup_printf("v1_%.*s", (int)strcspn(encoded, "="), encoded);
+    /* A plus that was not escaped has become a space. */
+    g_autofree char *given = g_strdelimit(g_strdup(query(http, "signature")), " ", '+');
+    return secret_text_equal(expected, given);
+}
+
+static bool authenticate(const EnvdCall *call, const EnvdRoute *route, GError **error)
+{
+    const char *token = http_exchange_header(call->http, TOKEN_HEADER);
+    if (token || route->kind != ENVD_PLAIN || !query(call->http, "signature"))
+        return (token && secret_text_equal(call->access->token.text, token)) ||
+               fail(error, BERTH_ERROR_UNAUTHORIZED, "send the sandbox's envdAccessToken as " TOKEN_HEADER);
+    if (!is_signed_by(call->http, call->access))
+        return fail(error, BERTH_ERROR_UNAUTHORIZED, "invalid signature");
+    const char *expiration = query(call->http, "signature_expiration");
+    return !expiration || g_ascii_strtoll(expiration, NULL, 10) >= clock_wall_us() / US_PER_SECOND ||
+           fail(error, BERTH_ERROR_UNAUTHORIZED, "signature is already expired");
+}
+
+/* A signature covers the parameter, so /files heeds nothing else. */
+static char *find_user(const HttpExchange *http, const EnvdRoute *route)
+{
+    static const char scheme[] = "Basic ";
+    const char *value = http_exchange_header(http, "Authorization");
+    if (route->kind == ENVD_PLAIN)
+        return g_strdup(query(http, "username"));
+    if (!value || g_ascii_strncasecmp(value, scheme, strlen(scheme)) != 0)
+        return NULL;
+    gsize size;
+    g_autofree char *pair = (char *)g_base64_decode(value + strlen(scheme), &size);
+    const char *colon = memchr(pair, ':', size);
+    return g_strndup(pair, colon ? (gsize)(colon - pair) : size);
+}
+
+static void refuse(EnvdCall *call, const EnvdRoute *route, const GError *cause)
+{
+    int status = envd_wording(cause)->status;
+    if (route->kind != ENVD_PLAIN)
+        connect_refuse(call, route, cause);
+    else if (!http_exchange_status(call->http))
+        e2b_respond(call->http, status, e2b_error_json(status, cause->message));
+}
+
+/* False, with nothing sent, if the sandbox has gone. */
+static bool serve(Core *core, HttpExchange *http, const Access *access)
+{
+    if (!access->takes_calls)
+        return false;
+    if (is_for(http, "GET", "/health"))
+        return e2b_respond(http, 204, NULL);
+    const EnvdRoute *route = find_route(http);
+    if (!route)
+        return e2b_respond(http, 404, e2b_error_json(404, "envd has no such route here"));
+
+    g_autofree char *user = find_user(http, route);
+    EnvdCall call = { core, http, http_exchange_ctx(http), access, user };
+    g_autoptr(GError) error = NULL;
+    if (authenticate(&call, route, &error)) {
+        if (route->kind != ENVD_PLAIN)
+            return connect_serve(&call, route);
+        if (route->handle(&call, &error))
+            return true;
+        if (envd_sandbox_has_gone(&call, error))
+            return http_exchange_status(http) != 0;
+    }
+    refuse(&call, route, error);
+    return true;
+}
+
+void envd_serve(Core *core, HttpExchange *http, const Uuid *sandbox)
+{
+    Access access;
+    if (!access_find(core, http_exchange_ctx(http), sandbox, &access, NULL) || !serve(core, http, &access))
+        port_proxy_refuse_missing(http, &(PortHost){ *sandbox, ENVD_PORT });
+}
+
+bool envd_serve_signed(Core *core, HttpExchange *http)
+{
+    if (!g_str_equal(http_exchange_path(http), "/files") || !query(http, "signature"))
+        return false;
+    Access access;
+    if (!access_search(core, http_exchange_ctx(http), is_signed_by, http, &access))
+        return e2b_respond(http, 401, e2b_error_json(401, "invalid signature"));
+    if (!serve(core, http, &access))
+        port_proxy_refuse_missing(http, &(PortHost){ access.sandbox, ENVD_PORT });
+    return true;
+}

@@ -1,0 +1,9 @@
+/* Routes and authenticates the requests for envd. */
+#pragma once
+
+#include "api/e2b/envd_call.h"
+
+/* Answers a request that was addressed to that sandbox's envd. */
+void envd_serve(Core *core, HttpExchange *http, const Uuid *sandbox);
+/* False, having done nothing, unless the request is a signed URL. Those name no sandbox. */
+bool envd_serve_signed(Core *core, HttpExchange *http);
