@@ -2,7 +2,6 @@ cli_deps = [
   core_dep,
   http_dep,
   image_dep,
-  native_api_dep,
   verify_dep,
   api_dep,
 ]

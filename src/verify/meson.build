@@ -1,4 +1,4 @@
-verify_deps = [core_dep, http_dep, native_api_dep]
+verify_deps = [core_dep, http_dep, api_dep]
 verify_dep = declare_dependency(
   link_with: static_library('verify',
     'canaries.c',

@@ -130,7 +130,7 @@ static bool start_mocks(Rig *rig, const Island *island, Config *config, GError *
 static void handle(HttpExchange *exchange, void *data)
 {
     const Rig *rig = data;
-    native_api_handle(exchange, rig->api);
+    front_serve(rig->front, exchange);
 }
 
 static bool start_server(Rig *rig, Config *config, GError **error)
@@ -148,7 +148,7 @@ static bool start_server(Rig *rig, Config *config, GError **error)
     config->pool.size = config->pool.max_size = MIN(config->pool.size, 1);
     if (!(rig->core = core_open(config, error)))
         return false;
-    rig->api = native_api_new(rig->core);
+    rig->front = front_new(rig->core);
 
     g_autofree char *url = g_strconcat("http://", address_format(address).text, NULL);
     g_autofree char *key_path = g_build_filename(rig->directory, FIRST_KEY_FILE, NULL);
@@ -201,7 +201,7 @@ void rig_clear(Rig *rig)
 {
     g_clear_pointer(&rig->client, http_client_free);
     g_clear_pointer(&rig->http, http_server_free);
-    g_clear_pointer(&rig->api, native_api_free);
+    g_clear_pointer(&rig->front, front_free);
     if (rig->core)
         delete_sandboxes(rig);
     g_clear_pointer(&rig->core, core_close);

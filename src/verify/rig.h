@@ -1,10 +1,11 @@
 /* What the checks run on: a server in this process with a data directory of its own, and the mocks. */
 #pragma once
 
-#include "api/native/api.h"
+#include "api/front.h"
 #include "base/progress.h"
 #include "base/uuid.h"
 #include "http/client.h"
+#include "http/server.h"
 #include "verify/mocks.h"
 
 #define CANARY_PREFIX "sk-"
@@ -24,7 +25,7 @@ typedef struct {
     Mocks *mocks;
     HttpServer *http;
     Core *core;
-    NativeApi *api;
+    Front *front;
     HttpClient *client;
     char *key;
     Caller caller;
