@@ -209,9 +209,17 @@ static int load(const SyscallProgram *program, unsigned flags)
     return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &text);
 }
 
+/* A signal, such as the one that holds a VMM to its share of CPU, would otherwise break off a call that the
+ * listener is already dealing with, and it would get that call again. Linux has the flag from 5.19. */
+static int load_with_listener(const SyscallProgram *program)
+{
+    int fd = load(program, SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
+    return fd < 0 && errno == EINVAL ? load(program, SECCOMP_FILTER_FLAG_NEW_LISTENER) : fd;
+}
+
 bool syscall_filter_apply(const SyscallFilter *filter, int *listener_fd)
 {
-    int result = load(&filter->quiet, listener_fd ? SECCOMP_FILTER_FLAG_NEW_LISTENER : 0);
+    int result = listener_fd ? load_with_listener(&filter->quiet) : load(&filter->quiet, 0);
     if (listener_fd)
         *listener_fd = result;
     return result >= 0 && load(&filter->logged, SECCOMP_FILTER_FLAG_LOG) == 0;

@@ -7,10 +7,12 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 
 /* The line that failed becomes the exit status. */
@@ -114,6 +116,43 @@ static void test_other_architecture(void)
         g_assert_cmpint(status_of(try_i386), ==, -SIGSYS);
 }
 
+/* In the caller's second thread, which the filter does not bind. */
+static void answer_after_a_signal(void *data)
+{
+    int listener;
+    require(read(*(int *)data, &listener, sizeof listener) > 0);
+    struct seccomp_notif stop = { 0 };
+    require(ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &stop) == 0);
+    require(tgkill(getpid(), (pid_t)stop.pid, SIGUSR1) == 0);
+    g_usleep(100 * US_PER_MS); /* for the call to be broken off, if it can be */
+    require(ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &(struct seccomp_notif_resp){ stop.id, 42 }) == 0);
+}
+
+static void ignore_signal(int number)
+{
+}
+
+static void try_interrupting(void)
+{
+    const SyscallRule rules[] = { { SYS_getppid, SECCOMP_RET_USER_NOTIF }, SYSCALLS_END };
+    g_autofree SyscallFilter *filter =
+        syscall_filter_new((const SyscallRule *[]){ rules, syscalls_basic, NULL });
+    sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = ignore_signal }, NULL);
+    int ends[2], listener;
+    require(pipe(ends) == 0 && thread_start(NULL, "test", answer_after_a_signal, ends, NULL));
+    require(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && syscall_filter_apply(filter, &listener));
+    require(write(ends[1], &listener, sizeof listener) > 0 && syscall(SYS_getppid) == 42);
+}
+
+static void test_answer_outlasts_a_signal(void)
+{
+    struct utsname host;
+    if (uname(&host) == 0 && strverscmp(host.release, "5.19") < 0)
+        g_test_skip("before Linux 5.19 a signal does break the call off");
+    else
+        g_assert_cmpint(status_of(try_interrupting), ==, 0);
+}
+
 enum {
     FD_GIVEN = 3
 };
@@ -159,6 +198,7 @@ int main(int argc, char **argv)
     g_test_add_func("/syscalls/rules", test_rules);
     g_test_add_func("/syscalls/threads-but-no-processes", test_threads_but_no_processes);
     g_test_add_func("/syscalls/other-architecture", test_other_architecture);
+    g_test_add_func("/syscalls/answer-outlasts-a-signal", test_answer_outlasts_a_signal);
     g_test_add_func("/confine/helper", test_confined_helper);
     return g_test_run();
 }
