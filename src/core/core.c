@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "core/admission.h"
 #include "core/adopt.h"
+#include "core/allowance.h"
 #include "core/authority.h"
 #include "core/bases.h"
 #include "core/builds.h"
@@ -88,6 +89,8 @@ static bool open_cgroups(Core *core, GError **error)
         return false;
     cgroup_homes_occupy(core->cgroups);
     cgroups_sweep(core->cgroups);
+    g_autofree char *limits = allowance_describe(core->config, core->cgroups);
+    log_info("limits on each sandbox: %s", limits);
     return true;
 }
 

@@ -13,6 +13,7 @@
 #define SERVER_LEAF "berth.server"
 /* That of ten vCPUs, so that busy sandboxes do not starve the API. */
 #define SERVER_WEIGHT 1000
+#define CREATE_IT "create it for this user, with the controllers cpu, memory and pids"
 
 const char *const cgroup_controller_names[] = { "cpu", "memory", "pids", NULL };
 
@@ -61,7 +62,8 @@ static char *own_cgroup(const char *controller)
     return NULL;
 }
 
-static void find_v1(CgroupHomes *homes, const char *named)
+/* Gives the fix, for when it finds none. */
+static const char *find_v1(CgroupHomes *homes, const char *named)
 {
     for (int i = 0; i < CGROUP_CONTROLLER_COUNT; i++) {
         g_autofree char *group = named ? g_strdup(named) : own_cgroup(cgroup_controller_names[i]);
@@ -70,6 +72,7 @@ static void find_v1(CgroupHomes *homes, const char *named)
         if (dir && may_write(dir, "tasks"))
             homes->dirs[i] = g_steal_pointer(&dir);
     }
+    return CREATE_IT;
 }
 
 static bool holds_only_us(const char *dir)
@@ -78,9 +81,24 @@ static bool holds_only_us(const char *dir)
     return g_strv_length(pids) == 1 && g_ascii_strtoll(pids[0], NULL, 10) == getpid();
 }
 
+/* Of the whole hierarchy. A container's root is not. */
+static bool is_root(const char *dir)
+{
+    g_auto(GStrv) type = read_split(dir, "cgroup.type", "\n");
+    return !type[0];
+}
+
+/* Only then may its controllers be turned on. Where there are processes the kernel still lets cpu and pids
+ * be, but that makes it the root of threaded cgroups, and no process can then enter its children. */
+static bool is_vacant(const char *dir)
+{
+    g_auto(GStrv) pids = read_split(dir, "cgroup.procs", "\n");
+    return !pids[0] || is_root(dir);
+}
+
 static bool is_limited(const char *dir)
 {
-    static const char *const files[] = { "memory.max", "cpu.max" };
+    static const char *const files[] = { "memory.max", "memory.high", "cpu.max" };
     for (size_t i = 0; i < G_N_ELEMENTS(files); i++) {
         g_auto(GStrv) words = read_split(dir, files[i], " ");
         if (words[0] && !g_str_equal(words[0], "max"))
@@ -89,32 +107,50 @@ static bool is_limited(const char *dir)
     return false;
 }
 
-/* Below our own cgroup if we have it to ourselves, as a service or a container does. In a login session we do
- * not, and sandboxes go beside it, unless that would take them out from under its limits. */
-static char *choose_v2(CgroupHomes *homes)
+/* To start a process in another cgroup takes the right to write to the lowest one that contains both. */
+static bool may_cross(const char *from, const char *to)
 {
-    g_autofree char *group = own_cgroup("");
-    if (!group)
-        return NULL;
-    g_autofree char *own = g_build_filename(MOUNT, group, NULL);
-    bool is_top = g_str_equal(group, "/");
-    homes->holds_us =
-        holds_only_us(own) && may_write(own, "cgroup.procs") && !g_str_has_suffix(own, "/" SERVER_LEAF);
-    if (homes->holds_us || (is_top && !may_write(own, "cgroup.type")))
-        return g_steal_pointer(&own);
-    return is_top || is_limited(own) ? NULL : g_path_get_dirname(own);
+    g_autofree char *common = g_strconcat(to, "/", NULL);
+    g_autofree char *start = g_strconcat(from, "/", NULL);
+    while (!g_str_has_prefix(start, common)) {
+        *strrchr(common, '/') = '\0';
+        strrchr(common, '/')[1] = '\0';
+    }
+    return may_write(common, "cgroup.procs");
 }
 
-static void find_v2(CgroupHomes *homes, const char *named)
+/* Below our own cgroup if we have it to ourselves, as a service or a container does. In a login session we do
+ * not, and sandboxes go beside it, unless that would take them out from under its limits. */
+static char *choose_v2(const char *own)
 {
-    g_autofree char *dir = named ? g_build_filename(MOUNT, named, NULL) : choose_v2(homes);
+    if (is_root(own) || (holds_only_us(own) && !g_str_has_suffix(own, "/" SERVER_LEAF)))
+        return g_strdup(own);
+    return g_str_equal(own, MOUNT) || is_limited(own) ? NULL : g_path_get_dirname(own);
+}
+
+static char *dir_of_v2(const char *group)
+{
+    g_autofree char *dir = g_build_filename(MOUNT, group, NULL);
+    return g_canonicalize_filename(dir, NULL);
+}
+
+/* Gives the fix, for when it finds none. */
+static const char *find_v2(CgroupHomes *homes, const char *named)
+{
+    g_autofree char *group = own_cgroup("");
+    g_autofree char *own = dir_of_v2(group ?: "/");
+    g_autofree char *dir = named ? dir_of_v2(named) : choose_v2(own);
     if (!dir || !may_write(dir, "cgroup.procs") || !may_write(dir, "cgroup.subtree_control"))
-        return;
-    if (named)
-        homes->holds_us = holds_only_us(dir);
+        return CREATE_IT;
+    if (!may_cross(own, dir))
+        return "only root can enter it from outside, so start the server in a cgroup below it";
+    homes->holds_us = !is_vacant(dir);
+    if (homes->holds_us && !holds_only_us(dir))
+        return "move the other processes in it to a cgroup below it";
     for (int i = 0; i < CGROUP_CONTROLLER_COUNT; i++)
         if (file_lists(dir, "cgroup.controllers", cgroup_controller_names[i]))
             homes->dirs[i] = g_strdup(dir);
+    return CREATE_IT;
 }
 
 static const char *any_home(const CgroupHomes *homes)
@@ -137,12 +173,10 @@ CgroupHomes *cgroup_homes_find(const char *setting, GError **error)
         named += strlen(MOUNT);
 
     homes->is_v2 = access(MOUNT "/cgroup.controllers", F_OK) == 0;
-    (homes->is_v2 ? find_v2 : find_v1)(homes, named);
+    const char *fix = (homes->is_v2 ? find_v2 : find_v1)(homes, named);
     if (named && !any_home(homes))
         return fail_null(error, BERTH_ERROR_PRECONDITION,
-                         "the cgroup %s of [limits] cgroup cannot be used; create it for this user, with the "
-                         "controllers cpu, memory and pids",
-                         named);
+                         "the cgroup %s of [limits] cgroup cannot be used; %s", named, fix);
     return g_steal_pointer(&homes);
 }
 
@@ -158,16 +192,17 @@ void cgroup_homes_occupy(CgroupHomes *homes)
     if (!homes->is_v2 || !any_home(homes))
         return;
     g_autofree char *leaf = g_build_filename(any_home(homes), SERVER_LEAF, NULL);
-    /* Should this fail, so does what follows. */
     if (homes->holds_us && (mkdir(leaf, 0755) == 0 || errno == EEXIST))
         cgroup_write(leaf, "cgroup.procs", "0");
+    bool vacant = is_vacant(any_home(homes));
 
     for (int i = 0; i < CGROUP_CONTROLLER_COUNT; i++) {
         const char *name = cgroup_controller_names[i];
-        if (!homes->dirs[i] || cgroup_write(homes->dirs[i], "cgroup.subtree_control", "+%s", name))
+        if (!homes->dirs[i] ||
+            (vacant && cgroup_write(homes->dirs[i], "cgroup.subtree_control", "+%s", name)))
             continue;
         log_warning("keepers will enforce the %s limit: cannot turn its controller on in %s: %s", name,
-                    homes->dirs[i], g_strerror(errno));
+                    homes->dirs[i], vacant ? g_strerror(errno) : "it still holds a process");
         g_clear_pointer(&homes->dirs[i], g_free);
     }
     cgroup_write(leaf, "cpu.weight", "%d", SERVER_WEIGHT);
