@@ -7,8 +7,9 @@ void allowance_apply(const Config *config, KeeperLaunch *launch)
     const VmmShape *shape = &launch->shape;
     launch->limits = (KeeperLimits){
         .cpu_us_per_second = (uint64_t)(config->limits.cpu_per_vcpu * shape->vcpus * US_PER_SECOND),
-        /* A snapshot of a running guest may copy all of its memory aside. */
-        .memory_bytes = (2 * (uint64_t)shape->memory_mib + config->limits.memory_overhead_mib) * MIB,
+        /* A page can be charged three times. The first guest to touch a hole of the shared memory image fills
+         * it, a write copies that page, and a snapshot of a running guest copies it aside. */
+        .memory_bytes = (3 * (uint64_t)shape->memory_mib + config->limits.memory_overhead_mib) * MIB,
         .threads = config->limits.threads,
         .disk_reserve_bytes = config->limits.disk_reserve_mib * MIB,
     };
@@ -37,7 +38,7 @@ char *allowance_describe(const Config *config, const CgroupHomes *homes)
     GString *text = g_string_new(NULL);
     g_string_append_printf(
         text,
-        "CPU %g cores for each vCPU (%s); memory twice the guest's plus %u MiB (%s); %u threads (%s). "
+        "CPU %g cores for each vCPU (%s); memory three times the guest's plus %u MiB (%s); %u threads (%s). "
         "By the keeper: the disk's size, leaving the host %u MiB",
         config->limits.cpu_per_vcpu, enforcer(homes, CGROUP_CPU), config->limits.memory_overhead_mib,
         enforcer(homes, CGROUP_MEMORY), config->limits.threads, enforcer(homes, CGROUP_PIDS),

@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 
 typedef struct {
     Tree layers[2];
@@ -40,15 +41,24 @@ void memory_images_free(MemoryImages *images)
     g_free(images);
 }
 
+/* An image grows although it is sealed: the kernel fills a hole that a guest touches, and that is for good.
+ */
+static uint64_t image_bytes(const MemoryImage *image)
+{
+    const Tree *layers = image->contents.layers;
+    struct stat info;
+    if (latch_fired(image->loaded) && fstat(image->fd, &info) == 0)
+        return (uint64_t)info.st_blocks * S_BLKSIZE;
+    return (layers[0].stored_pages + layers[1].stored_pages) * PAGE_BYTES;
+}
+
 uint64_t memory_images_bytes(MemoryImages *images)
 {
     hold_lock(&images->lock);
-    uint64_t pages = 0;
-    for (guint i = 0; i < images->all->len; i++) {
-        const Contents *contents = &((MemoryImage *)images->all->pdata[i])->contents;
-        pages += contents->layers[0].stored_pages + contents->layers[1].stored_pages;
-    }
-    return pages * PAGE_BYTES;
+    uint64_t bytes = 0;
+    for (guint i = 0; i < images->all->len; i++)
+        bytes += image_bytes(images->all->pdata[i]);
+    return bytes;
 }
 
 static bool drop_reference(MemoryImage *image)

@@ -29,13 +29,21 @@ static bool limit_cpu(const char *dir, bool is_v2, uint32_t vcpus, uint64_t us_p
            (cgroup_write(dir, "cpu.cfs_quota_us", "%" PRIu64, quota_us) || errno == EINVAL);
 }
 
+/* The first counts only what is resident. A kernel that does not account for swap lacks the second. */
+static bool limit_memory(const char *dir, bool is_v2, uint64_t bytes)
+{
+    if (!cgroup_write(dir, is_v2 ? "memory.max" : "memory.limit_in_bytes", "%" PRIu64, bytes))
+        return false;
+    cgroup_write(dir, is_v2 ? "memory.swap.max" : "memory.memsw.limit_in_bytes", "%" PRIu64, bytes);
+    return true;
+}
+
 /* What the kernel does not take, as when it was built without quotas, is left to the keeper. */
 static void hand_over(const char *dir, bool is_v2, int controller, uint32_t vcpus, KeeperLimits *limits)
 {
-    const char *memory_file = is_v2 ? "memory.max" : "memory.limit_in_bytes";
     if (controller == CGROUP_CPU && limit_cpu(dir, is_v2, vcpus, limits->cpu_us_per_second))
         limits->cpu_us_per_second = 0;
-    if (controller == CGROUP_MEMORY && cgroup_write(dir, memory_file, "%" PRIu64, limits->memory_bytes))
+    if (controller == CGROUP_MEMORY && limit_memory(dir, is_v2, limits->memory_bytes))
         limits->memory_bytes = 0;
     if (controller == CGROUP_PIDS && cgroup_write(dir, "pids.max", "%u", limits->threads))
         limits->threads = 0;

@@ -2,13 +2,14 @@
 
 import json
 import os
+import subprocess
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
 import pytest
-from harness import BERTH, Server, machines, wait_until
+from harness import BERTH, Server, clean_environment, machines, wait_until
 from harness.cli import Cli
 from harness.egress import allowing
 
@@ -52,6 +53,37 @@ def test_doctor_says_what_enforces_each_limit():
     assert b"cannot be used" in Cli(limits_cgroup="/no/such/group").run("doctor", status=1).stdout
 
 
+# The files of cgroup v2, in which the caller is at the root. Doctor only reads them, so any host will do.
+PRETEND_V2 = """
+mount -t tmpfs none /sys/fs/cgroup && cd /sys/fs/cgroup && mkdir named
+for group in . named; do
+    echo cpu memory pids >$group/cgroup.controllers
+    touch $group/cgroup.procs $group/cgroup.subtree_control
+done
+echo domain >named/cgroup.type
+"""
+
+
+@pytest.mark.parametrize(
+    ("setting", "change", "status", "says"),
+    [
+        ("auto", "echo 1 >cgroup.procs", "ok", "cgroup v2"),
+        ("auto", "echo domain >cgroup.type; echo $$ >cgroup.procs", "ok", "cgroup v2"),
+        ("auto", "echo domain >cgroup.type; echo 1 $$ | xargs -n1 >cgroup.procs", "warning", "(keeper)"),
+        ("/named", "true", "ok", "cgroup v2"),
+        ("/named", "echo 1 >named/cgroup.procs", "failed", "other processes"),
+        ("/named", "rm cgroup.procs", "failed", "from outside"),
+    ],
+)
+def test_only_a_cgroup_that_a_keeper_could_enter_is_used(setting, change, status, says):
+    unshare = ["unshare", "--map-root-user", "--mount", "--cgroup"]
+    command = [*unshare, "sh", "-ec", f'{PRETEND_V2}{change}; exec "$0" doctor --json', BERTH]
+    report = subprocess.run(command, env=clean_environment(limits_cgroup=setting), stdout=subprocess.PIPE)
+    (found,) = (check for check in json.loads(report.stdout)["checks"] if check["name"] == "limits")
+    assert found["status"] == status
+    assert says in json.dumps(found)
+
+
 def test_a_sandbox_has_cgroups_of_its_own_that_go_with_it(server, new_sandbox):
     if limits_found()["status"] != "ok":
         pytest.skip("this user can make no cgroups here")
@@ -60,7 +92,7 @@ def test_a_sandbox_has_cgroups_of_its_own_that_go_with_it(server, new_sandbox):
     both = {str(process(server, sandbox).pid) for process in (machines.keeper, machines.vmm)}
     for controller, files, expected in (
         ("cpu", ("cpu.max", "cpu.cfs_quota_us"), 150_000),
-        ("memory", ("memory.max", "memory.limit_in_bytes"), (2 * 512 + 512) * MIB),
+        ("memory", ("memory.max", "memory.limit_in_bytes"), (3 * 512 + 512) * MIB),
         ("pids", ("pids.max",), 4096),
     ):
         group = groups[controller]
@@ -87,6 +119,17 @@ def test_cgroups_go_below_one_that_the_server_has_to_itself():
     finally:
         for group in (*own.glob("berth*"), own):
             group.rmdir()
+
+
+@pytest.mark.slow
+def test_a_guest_that_is_the_first_to_write_all_its_memory_survives_a_checkpoint(new_server):
+    server = new_server(pool_size=0, limits_memory_overhead_mib=128)
+    with server.create(snapshot_interval=None) as sandbox:
+        vmm = machines.vmm(server, sandbox)
+        sandbox.sh("mount -t tmpfs -o size=400m none /mnt; yes | head -c 1M >/mnt/seed", user="root")
+        sandbox.sh("cat $(yes /mnt/seed | head -380) >/mnt/most", user="root")
+        sandbox.checkpoint()
+        assert machines.vmm(server, sandbox) == vmm
 
 
 @pytest.mark.parametrize("cgroup", ["auto", "off"])
@@ -154,7 +197,7 @@ def test_a_noisy_sandbox_spares_its_neighbour_and_stays_within_its_limits(server
 
         wait_until(filled, "the noisy sandbox to fill its disk", timeout=240)
 
-    assert peak <= (2 * resources["memory_mib"] + 512) * MIB
+    assert peak <= (3 * resources["memory_mib"] + 512) * MIB
     assert cpu_seconds(*processes) - before <= 1.5 * (time.monotonic() - began + 1)
     assert sum(process.num_threads() for process in processes) <= 4096
     assert "flood" not in server.log()[log_size:]

@@ -136,8 +136,8 @@ def test_one_that_keeps_crashing_is_given_up(own):
 
 
 def test_the_least_recently_used_are_suspended_when_memory_runs_short(server, new_server):
-    # Each takes some 200 MiB, or 165 on KVM, and the base 100 MiB. There is room for three and not for four.
-    server = new_server(pool_size=0, capacity_memory_mib=950 if ", emulated" in server.log() else 800)
+    # Each takes some 200 MiB, or 165 on KVM, and the base grows to 240. There is room for three, not four.
+    server = new_server(pool_size=0, capacity_memory_mib=1100 if ", emulated" in server.log() else 950)
     boxes = [server.create(snapshot_interval=None) for _ in range(4)]
     minds = [witness.plant(box) for box in boxes]
     for box in boxes:
