@@ -7,6 +7,7 @@
 #include "keeper/seal.h"
 
 #include <malloc.h>
+#include <openssl/crypto.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -130,6 +131,8 @@ int keeper_main(int argc, char **argv)
     }
     prctl(PR_SET_NAME, "berth-keeper");
     mallopt(M_ARENA_MAX, 1);
+    /* The host's openssl.cnf could slow or weaken the gateway's TLS, and load modules into this process. */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL);
 
     static Guest guest;
     Channel *owner = channel_new(KEEPER_FD_OWNER);
