@@ -124,8 +124,7 @@ static Verdict rejudge_locked(const Flow *flow)
     if (flow->reached_count > FLOW_ADDRESSES_MAX)
         verdict.refusal =
             g_strdup("the policy changed, and the connection has led to too many addresses to check");
-    else if (flow->opaque &&
-             policy_intercepts(flow->gateway->policy, destination->host.text, destination->port))
+    else if (flow->opaque && policy_intercepts(flow->gateway->policy, destination->host.text))
         verdict.refusal = g_strdup_printf("TLS to %s is now intercepted", destination->host.text);
     return verdict;
 }
@@ -151,7 +150,7 @@ void flow_rejudge(Flow *flow)
 bool flow_intercepts(Flow *flow, const char *host)
 {
     hold_lock(&flow->gateway->lock);
-    flow->opaque = !policy_intercepts(flow->gateway->policy, host, flow->destination.port);
+    flow->opaque = !policy_intercepts(flow->gateway->policy, host);
     return !flow->opaque;
 }
 

@@ -54,11 +54,12 @@ const Rule *policy_match(const Policy *policy, const char *name, const IpAddress
     return NULL;
 }
 
-bool policy_intercepts(const Policy *policy, const char *name, uint16_t port)
+bool policy_intercepts(const Policy *policy, const char *name)
 {
+    /* On every port, since another could take the guest's own key to the same service. */
     for (size_t i = 0; i < policy->credentials->len; i++) {
         const Credential *credential = policy->credentials->pdata[i];
-        if (credential->port == port && pattern_matches_name(&credential->host, name))
+        if (pattern_matches_name(&credential->host, name))
             return true;
     }
     for (size_t i = 0; i < policy->exemptions->len; i++)

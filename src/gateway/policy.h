@@ -82,7 +82,7 @@ Credential *policy_add_credential(Policy *policy);
  * with each of its addresses too. */
 const Rule *policy_match(const Policy *policy, const char *name, const IpAddress *address, uint16_t port);
 /* Whether TLS to this name is intercepted, once it is allowed. */
-bool policy_intercepts(const Policy *policy, const char *name, uint16_t port);
+bool policy_intercepts(const Policy *policy, const char *name);
 
 /* For the catalog and the keeper protocol. Decoding fails with CORRUPT, or UNSUPPORTED for a newer version.
  * It fails too for a policy that is over a limit above, which encoding does not check. */

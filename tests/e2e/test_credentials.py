@@ -17,7 +17,7 @@ from urllib.parse import quote
 import grpc
 import pytest
 from harness import expect, machines, wait_until
-from harness.egress import lending, log
+from harness.egress import lending, log, policy_of
 from harness.http2 import client_of, origin_of
 from harness.inside import Inside
 from harness.network import Response, far
@@ -105,6 +105,15 @@ def test_a_secret_goes_only_to_its_host_and_port_over_verified_tls(inside, netwo
     with inside.http1(key.host) as client:
         assert client.ask().status == 502
     assert impostor.requests == []
+
+
+def test_no_other_port_of_a_secrets_host_passes_through(inside, network, key):
+    policy = policy_of(inside.sandbox)["network_policy"]
+    inside.sandbox.update(network_policy=policy | {"tls_interception": "off"})
+    origin = network.origin(key.host, port=8443)
+    with inside.http1(key.host, 8443) as client:
+        assert client.ask(headers={"Authorization": "Bearer foreign"}).status == 200
+    assert sent(origin) == [None]
 
 
 SCOPES = [

@@ -338,12 +338,11 @@ static Policy *full_policy(void)
 static void test_interception(void)
 {
     g_autoptr(Policy) policy = full_policy();
-    g_assert_true(policy_intercepts(policy, "b.test", 443));
-    g_assert_false(policy_intercepts(policy, "x.a.test", 443));
+    g_assert_true(policy_intercepts(policy, "b.test"));
+    g_assert_false(policy_intercepts(policy, "x.a.test"));
     policy->intercept = false;
-    g_assert_false(policy_intercepts(policy, "b.test", 443));
-    g_assert_true(policy_intercepts(policy, "api.a.test", 443));
-    g_assert_false(policy_intercepts(policy, "api.a.test", 22));
+    g_assert_false(policy_intercepts(policy, "b.test"));
+    g_assert_true(policy_intercepts(policy, "api.a.test"));
 }
 
 static void test_encoding(void)
