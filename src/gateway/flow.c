@@ -27,9 +27,11 @@ static Decision decision_of(const Flow *flow, DecisionAction action, const Verdi
                        .allowable = action == DECISION_DENY && verdict->allowable };
 }
 
-void flow_record(void *flow, Decision *decision)
+void flow_record(void *data, Decision *decision)
 {
-    decision_queue_add(((Flow *)flow)->gateway->decisions, decision);
+    Flow *flow = data;
+    flow->recorded = true;
+    decision_queue_add(flow->gateway->decisions, decision);
 }
 
 static void find_destination_locked(Flow *flow, const struct sockaddr_in *dialled)

@@ -13,6 +13,7 @@ typedef struct {
     bool mute;       /* it is refused, and the gateway is in no state to explain */
     Ctx ctx;         /* ends when it is reset */
     Latch *reset;
+    atomic_bool recorded; /* the log has something of it */
 
     /* Under the gateway's lock. */
     GList link;
@@ -45,4 +46,4 @@ void flow_record_whole(Flow *flow, uint64_t sent_bytes, uint64_t received_bytes)
 /* As in WebConnection. */
 int flow_dial(void *flow, const Ctx *ctx, GError **error);
 bool flow_pass(void *data, const Ctx *ctx, bool outward, size_t size, GError **error);
-void flow_record(void *flow, Decision *decision);
+void flow_record(void *data, Decision *decision);

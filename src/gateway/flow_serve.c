@@ -166,6 +166,14 @@ static void relay(Flow *flow, int upstream_fd, Steering *late)
     flow_record_whole(flow, passage.sent_bytes, passage.received_bytes);
 }
 
+static void record_failed_dial(Flow *flow, const GError *error)
+{
+    bool forbidden = error_is(error, BERTH_ERROR_FORBIDDEN);
+    g_auto(Verdict) verdict = forbidden ? verdict_from_error(error)
+                                        : (Verdict){ g_strdup(flow->verdict.rule), g_strdup(error->message) };
+    flow_record_end(flow, forbidden ? DECISION_DENY : DECISION_ERROR, &verdict);
+}
+
 /* `greeting` is NULL if it has not been looked at. */
 static void dial_and_relay(Flow *flow, const Greeting *greeting)
 {
@@ -176,9 +184,7 @@ static void dial_and_relay(Flow *flow, const Greeting *greeting)
         return;
     }
     bool forbidden = error_is(error, BERTH_ERROR_FORBIDDEN);
-    g_auto(Verdict) verdict = forbidden ? verdict_from_error(error)
-                                        : (Verdict){ g_strdup(flow->verdict.rule), g_strdup(error->message) };
-    flow_record_end(flow, forbidden ? DECISION_DENY : DECISION_ERROR, &verdict);
+    record_failed_dial(flow, error);
     turn_away(flow, greeting ?: &(Greeting){ 0 }, forbidden ? ALERT_ACCESS_DENIED : ALERT_INTERNAL_ERROR);
 }
 
@@ -243,6 +249,17 @@ static void serve_any_protocol(Flow *flow)
     divert(&steering);
 }
 
+/* The name has reached its zone's DNS servers, even if the guest went on to ask for nothing. */
+static void record_unused_dial(Flow *flow)
+{
+    if (flow->recorded || !ctx_check(&flow->ctx, NULL))
+        return;
+    if (flow->spare_error)
+        record_failed_dial(flow, flow->spare_error);
+    else
+        flow_record_whole(flow, 0, 0);
+}
+
 void flow_serve(void *data)
 {
     Flow *flow = data;
@@ -255,6 +272,7 @@ void flow_serve(void *data)
         follow(flow, await_greeting(flow, WEB_PATIENCE_MS));
     } else {
         serve_any_protocol(flow);
+        record_unused_dial(flow);
     }
     flow_free(flow);
 }

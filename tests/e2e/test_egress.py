@@ -375,6 +375,24 @@ def test_the_web_on_another_port_takes_one_connection(box, network):
     assert "refused" in logged(box, "alt.test", "error")["reason"]
 
 
+def test_a_name_that_was_resolved_is_logged_though_nothing_was_asked(box, network):
+    network.tcp("there.quiet.test", port=8443)
+    permit(box, "*.quiet.test:8443")
+    run(
+        box,
+        """
+        import ssl
+        for name in "there.quiet.test", "absent.quiet.test":
+            context = ssl.create_default_context(cafile="/etc/berth/roots.pem")
+            context.set_alpn_protocols(["http/1.1"])
+            context.wrap_socket(connect(name, 8443), server_hostname=name).close()
+        report()
+        """,
+    )
+    assert logged(box, "there.quiet.test", "allow")["sent_bytes"] == 0
+    assert "cannot resolve" in logged(box, "absent.quiet.test", "error")["reason"]
+
+
 def test_bulk_half_closes_and_resets_are_carried(box, network):
     endings = queue.Queue()
 
