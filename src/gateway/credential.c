@@ -75,8 +75,9 @@ static bool check_header(const HttpHeaders *all, const HttpField *header, GPtrAr
                          GError **error)
 {
     static const char *const structural[] = {
-        "Host", "Content-Length", "Transfer-Encoding", "Connection", "Keep-Alive",      "Proxy-Connection",
-        "TE",   "Trailer",        "Upgrade",           "Expect",     "Accept-Encoding", "HTTP2-Settings",
+        "Host",  "Content-Length", "Transfer-Encoding", "Connection", "Keep-Alive",      "Proxy-Connection",
+        "TE",    "Trailer",        "Upgrade",           "Expect",     "Accept-Encoding", "HTTP2-Settings",
+        "Range", "Request-Range",
     };
     size_t size = strlen(header->name);
     if (!http_is_token(header->name, size) || size > HEADER_NAME_MAX_BYTES)

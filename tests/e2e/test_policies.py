@@ -104,6 +104,7 @@ WRONG = [
     (credential(host=None), 422, ".credentials[0].host"),
     (credential(methods=[]), 400, ".credentials[0].methods"),
     (credential(headers={"X-Key": "a\r\nb"}), 400, ".credentials[0].headers.X-Key"),
+    (credential(headers={"Range": "bytes=0-2"}), 400, ".credentials[0].headers.Range"),
     (credential(headers={"X-Key": "${secret.nonesuch}"}), 400, ".credentials[0]"),
     (credential(headers={"X-Key": "${secret.sec_mirror_1}"}), 400, ".credentials[0]"),
 ]
