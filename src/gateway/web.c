@@ -9,6 +9,8 @@
 
 /* Generous, since an emulated guest that is busy can be very slow. */
 #define GUEST_TIMEOUT_MS MS_PER_MINUTE
+/* A client may load its TLS code and its roots midway. Waiting costs no more than an idle connection does. */
+#define HANDSHAKE_TIMEOUT_MS (5 * MS_PER_MINUTE)
 #define HTTP2_REQUESTS_MAX 512
 #define HTTP2_WINDOWS_MAX_BYTES (64 * MIB)
 
@@ -136,7 +138,7 @@ Decision visit_decision(const Visit *visit, DecisionAction action, const char *r
 static bool shake_hands(const Visit *visit)
 {
     const WebConnection *connection = visit->connection;
-    Ctx patience = ctx_with_timeout(connection->ctx, GUEST_TIMEOUT_MS);
+    Ctx patience = ctx_with_timeout(connection->ctx, HANDSHAKE_TIMEOUT_MS);
     g_autoptr(GError) error = NULL;
     TlsSession *session = minter_open_session(visit->web->minter, &patience, connection->host,
                                               connection->may_be_other && !connection->refusal, &error);
