@@ -76,7 +76,11 @@ static uint32_t take_head(Http2Stream *stream)
         g_queue_push_tail(&stream->heads, g_steal_pointer(&head));
 
     Http2Session *session = stream->session;
-    return session->on_request && !session->on_request(session->data, stream) ? NGHTTP2_REFUSED_STREAM : 0;
+    if (!session->on_request || session->on_request(session->data, stream))
+        return 0;
+    /* The stream stays until its reset is sent, which a client that does not read puts off for ever. */
+    g_queue_clear_full(&stream->heads, (GDestroyNotify)http2_head_free);
+    return NGHTTP2_REFUSED_STREAM;
 }
 
 static int on_frame_received(nghttp2_session *library, const nghttp2_frame *frame, void *data)
