@@ -1,6 +1,7 @@
 #include "core/packages.h"
 
 #include "base/cleanup.h"
+#include "base/log.h"
 #include "core/secrets.h"
 #include "gateway/credential.h"
 #include "http/address.h"
@@ -8,13 +9,16 @@
 
 #include <string.h>
 
-#define ASK_TIMEOUT_MS (30 * MS_PER_SECOND) /* a tool that takes longer counts as missing */
+/* A tool that takes longer counts as missing for a while. The host may only have been busy. */
+#define ASK_TIMEOUT_MS (30 * MS_PER_SECOND)
+#define ASK_AGAIN_US (5 * MS_PER_MINUTE * US_PER_MS)
 
 struct Packages {
     ImageSettings settings;
 
     pthread_mutex_t turn; /* held while the tools are asked, so that they are asked once */
     PackageSources *sources;
+    int64_t stale_us; /* monotonic */
 };
 
 PackageSources *package_sources_ref(PackageSources *sources)
@@ -155,7 +159,7 @@ static PackageSources *sources_new(const GPtrArray *mirrors)
 PackageSources *packages_get(Packages *packages, const Ctx *ctx, GError **error)
 {
     hold_lock(&packages->turn);
-    if (packages->sources)
+    if (packages->sources && clock_monotonic_us() < packages->stale_us)
         return package_sources_ref(packages->sources);
 
     Ctx bounded = ctx_with_timeout(ctx, ASK_TIMEOUT_MS);
@@ -163,6 +167,13 @@ PackageSources *packages_get(Packages *packages, const Ctx *ctx, GError **error)
     g_autoptr(GPtrArray) mirrors = host_mirrors_find(&bounded, &packages->settings, images);
     if (!ctx_check(ctx, error))
         return NULL;
+    bool in_time = ctx_check(&bounded, NULL);
+    if (!in_time)
+        log_warning(
+            "this host's apt, pip or npm did not answer in time, so for now the profile `packages` may "
+            "lack its hosts");
+    packages->stale_us = in_time ? INT64_MAX : clock_monotonic_us() + ASK_AGAIN_US;
+    g_clear_pointer(&packages->sources, package_sources_unref);
     PackageSources *sources = sources_new(mirrors);
     /* While `base` is still being built, its sources are not yet known. */
     if (images)

@@ -141,7 +141,8 @@ static bool expand_rule(Expansion *expansion, const Rule *rule, GError **error)
             expansion->allowed = package_sources_ref(sources);
     }
     expansion->lost_denial |= !rules && !rule->allow;
-    for (guint i = 0; rules && i < rules->len; i++) {
+    /* A policy can name a long profile many times. One rule too many is enough to have it refused. */
+    for (guint i = 0; rules && i < rules->len && expansion->out->rules->len <= POLICY_RULES_MAX; i++) {
         Rule inner = g_array_index(rules, Rule, i);
         inner.allow = rule->allow;
         g_strlcpy(inner.profile, name, sizeof inner.profile);
@@ -159,15 +160,31 @@ static bool expand_rules(Expansion *expansion, const Policy *policy, GError **er
     return true;
 }
 
-static void copy_credentials(Policy *to, const Policy *from)
+static void copy_credential(Policy *to, const Credential *original)
 {
-    for (guint i = 0; i < from->credentials->len; i++) {
-        const Credential *original = from->credentials->pdata[i];
-        Credential *copy = policy_add_credential(to);
-        *copy = (Credential){ original->host, original->port, g_strdup(original->path_prefix),
-                              g_strdupv(original->methods) };
-        http_headers_add_all(&copy->headers, &original->headers);
+    Credential *copy = policy_add_credential(to);
+    *copy = (Credential){ original->host, original->port, g_strdup(original->path_prefix),
+                          g_strdupv(original->methods) };
+    http_headers_add_all(&copy->headers, &original->headers);
+}
+
+static bool has_credential_for(const Policy *policy, const Credential *login)
+{
+    for (guint i = 0; i < policy->credentials->len; i++) {
+        const Credential *own = policy->credentials->pdata[i];
+        if (own->port == login->port && pattern_matches_name(&own->host, login->host.name.text))
+            return true;
     }
+    return false;
+}
+
+/* A tenant's headers must not travel with the host's login: one such as X-HTTP-Method-Override would turn a
+ * download into an upload. */
+static void lend_logins(Policy *to, const Policy *tenants, const Policy *mirrors)
+{
+    for (guint i = 0; i < mirrors->credentials->len; i++)
+        if (!has_credential_for(tenants, mirrors->credentials->pdata[i]))
+            copy_credential(to, mirrors->credentials->pdata[i]);
 }
 
 Policy *profiles_expand(Profiles *profiles, const Ctx *ctx, const Policy *policy, GByteArray *secrets,
@@ -183,9 +200,10 @@ Policy *profiles_expand(Profiles *profiles, const Ctx *ctx, const Policy *policy
     out->default_allow = policy->default_allow;
     out->intercept = policy->intercept;
     g_array_append_vals(out->exemptions, policy->exemptions->data, policy->exemptions->len);
-    copy_credentials(out, policy);
+    for (guint i = 0; i < policy->credentials->len; i++)
+        copy_credential(out, policy->credentials->pdata[i]);
     if (expansion.allowed)
-        copy_credentials(out, expansion.allowed->policy);
+        lend_logins(out, policy, expansion.allowed->policy);
     if (expansion.allowed && secrets)
         g_byte_array_append(secrets, (const uint8_t *)expansion.allowed->secrets->str,
                             (guint)expansion.allowed->secrets->len);

@@ -91,6 +91,11 @@ def test_the_guest_is_pointed_at_the_mirrors_and_never_holds_their_logins(compan
             each.method == "PUT" and each.headers["Authorization"] for each in company.npm.requests
         )
 
+        override = {"host": NPM, "headers": {"X-HTTP-Method-Override": "DELETE"}}
+        sandbox.update(network_policy=allowing("@ci", credentials=[override]))
+        assert statuses(sandbox, index, archive) == [200, 401]
+        assert "Authorization" not in company.npm.requests[-1].headers
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
