@@ -1,11 +1,15 @@
 """A policy's life with its sandbox: set, changed, inherited, and kept across restarts."""
 
 import json
+import os
+import ssl
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from harness import expect, expect_error, machines, wait_until
+from harness import Server, expect, expect_error, machines, wait_until
 from harness.egress import allowing, has_file, hold_open, in_background, log, policy_of, statuses
+from harness.inside import Inside
 
 ONE, TWO = "one.policy.test", "two.policy.test"
 CLOSED = {
@@ -239,3 +243,38 @@ def test_policies_and_logs_are_stored_sealed(server, new_sandbox):
     assert "confidential-path" in json.dumps(log(sandbox))
     for path in server.data_dir.glob("catalog.db*"):
         assert b"confidential-" not in path.read_bytes()
+
+
+@pytest.mark.slow
+def test_a_gateways_issuer_is_renewed_while_it_runs(network, tmp_path):
+    """Only the server's clock is shifted. It begins so far back that the first issuer has expired."""
+    shift = tmp_path / "shift"
+    shift.write_text("-8d")
+    (library,) = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
+    variables = [
+        f"LD_PRELOAD={library}",
+        f"FAKETIME_TIMESTAMP_FILE={shift}",
+        "FAKETIME_CACHE_DURATION=1",
+        "FAKETIME_DONT_FAKE_MONOTONIC=1",
+        "NO_FAKE_STAT=1",
+        f"ASAN_OPTIONS={os.environ.get('ASAN_OPTIONS', '')}:verify_asan_link_order=0",
+    ]
+    server = Server(pool_size=0)
+    server.program = ["env", *variables, *server.program]
+    origin = network.origin("renewed.test")
+    with server, server.create(idle_timeout=None) as sandbox:
+        inside = Inside(sandbox, network)
+        inside.allow(origin.name)
+
+        def complaint():
+            try:
+                with inside.http1(origin.name) as client:
+                    assert client.ask().status == 200
+            except ssl.SSLCertVerificationError as error:
+                return error.verify_message
+            return None
+
+        assert complaint() == "certificate has expired"
+        (tmp_path / "next").write_text("+0")
+        (tmp_path / "next").replace(shift)
+        wait_until(lambda: not complaint(), "a new issuer")
