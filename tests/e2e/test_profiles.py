@@ -138,10 +138,11 @@ def test_with_no_mirrors_it_has_the_tools_defaults(new_server, network, monkeypa
     assert statuses(sandbox, npm.url) == [200]
     assert "Authorization" not in npm.requests[0].headers
 
-    source = urlsplit(re.search(r"https?://\S+", sandbox.sh("cat /etc/apt/sources.list"))[0])
+    listing = sandbox.sh("find /etc/apt -name '*sources.list' -print -quit").strip()
+    source = urlsplit(re.search(r"https?://\S+", sandbox.read(listing).decode())[0])
     repository = pages(packages.apt_repository(tmp_path))
     apt = network.origin(source.hostname, port=source.port, tls=source.scheme == "https", handler=repository)
-    sandbox.write("/etc/apt/sources.list", f"deb [trusted=yes] {apt.url}/apt /\n", user="root")
+    sandbox.write(listing, f"deb [trusted=yes] {apt.url}/apt /\n", user="root")
     sandbox.sh("sudo apt-get -qq update && sudo apt-get -qq install greet")
     assert sandbox.read("/greeting") == b"hello\n"
 
