@@ -1,4 +1,5 @@
 /* COPY and ADD. */
+#include "base/io.h"
 #include "core/build_cache.h"
 #include "core/copy_sources.h"
 #include "core/internal.h"
@@ -83,6 +84,11 @@ static bool write_item(void *data, const CopyItem *item, GError **error)
     return tree_writer_add(placing->writer, &entry, item->contents, error);
 }
 
+static PackedTar *open_packed(const Builder *builder, ByteSource source, GError **error)
+{
+    return packed_tar_open(builder->ctx, source, builder->stage->manifest->resources.disk_mib * MIB, error);
+}
+
 static bool take_item(void *data, const CopyItem *given, GError **error)
 {
     Placing *placing = data;
@@ -94,9 +100,9 @@ static bool take_item(void *data, const CopyItem *given, GError **error)
     if (!builder->step->unpacks || *item.below || !S_ISREG(item.entry.mode))
         return write_item(placing, &item, error);
 
-    g_autoptr(PackedTar) packed = packed_tar_open(builder->ctx, item.contents, error);
+    g_autoptr(PackedTar) packed = open_packed(builder, item.contents, error);
     if (!packed)
-        return false;
+        return fail_prefix(error, "%.200s", item.name);
     item.contents = packed_tar_source(packed);
     if (!packed_tar_is_archive(packed))
         return write_item(placing, &item, error);
@@ -108,7 +114,7 @@ static bool read_upload(Placing *placing, const char *pattern, GError **error)
 {
     const Ctx *ctx = placing->builder->ctx;
     g_autoptr(BlobReader) reader = blob_reader_new(placing->builder->core->store, placing->copy->upload);
-    g_autoptr(PackedTar) packed = packed_tar_open(ctx, blob_reader_source(reader), error);
+    g_autoptr(PackedTar) packed = open_packed(placing->builder, blob_reader_source(reader), error);
     return packed && copy_read_archive(ctx, packed_tar_source(packed), pattern, take_item, placing, error);
 }
 

@@ -1,125 +1,89 @@
 #include "core/packed_tar.h"
 
-#include <archive.h>
+#include "base/io.h"
+#include "oci/decompress.h"
+
+#include <inttypes.h>
 #include <string.h>
 
 /* bzip2 gives nothing before the end of its first block. */
-#define AHEAD_BYTES (1024 * 1024UL)
+#define AHEAD_BYTES MIB
 #define HEADER_BYTES 512
 #define MAGIC "ustar"
 #define MAGIC_OFFSET 257
 
 struct PackedTar {
-    const Ctx *ctx;
     ByteSource source;
-    GError *source_error;
-    struct archive *expander; /* NULL unless it is an archive */
+    bool is_archive;
+    Decompressor *expander; /* NULL unless it is a compressed archive */
+    uint64_t expanded_bytes, max_bytes;
+    uint8_t *ahead;
     size_t ahead_size, ahead_given;
-    uint8_t ahead[AHEAD_BYTES];
 };
 
 void packed_tar_free(PackedTar *packed)
 {
-    archive_read_free(packed->expander);
-    g_clear_error(&packed->source_error);
+    g_clear_pointer(&packed->expander, decompressor_free);
+    g_free(packed->ahead);
     g_free(packed);
 }
 
-/* NULL if libarchive lacks one of these, when it would run a program instead. */
-static struct archive *expander_new(void)
-{
-    struct archive *archive = archive_read_new();
-    if (archive_read_support_filter_gzip(archive) == ARCHIVE_OK &&
-        archive_read_support_filter_bzip2(archive) == ARCHIVE_OK &&
-        archive_read_support_filter_xz(archive) == ARCHIVE_OK &&
-        archive_read_support_filter_zstd(archive) == ARCHIVE_OK &&
-        archive_read_support_format_raw(archive) == ARCHIVE_OK)
-        return archive;
-    archive_read_free(archive);
-    return NULL;
-}
-
-static bool begins_as_tar(const PackedTar *packed)
-{
-    struct archive *archive = expander_new();
-    struct archive_entry *only;
-    char header[HEADER_BYTES];
-    bool is_tar = archive &&
-                  archive_read_open_memory(archive, packed->ahead, packed->ahead_size) == ARCHIVE_OK &&
-                  archive_read_next_header(archive, &only) == ARCHIVE_OK &&
-                  archive_read_data(archive, header, sizeof header) == sizeof header &&
-                  memcmp(header + MAGIC_OFFSET, MAGIC, strlen(MAGIC)) == 0;
-    archive_read_free(archive);
-    return is_tar;
-}
-
-static la_ssize_t pull(struct archive *archive, void *data, const void **buffer)
+static ssize_t read_ahead(void *data, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
 {
     PackedTar *packed = data;
-    *buffer = packed->ahead;
-    if (packed->ahead_given < packed->ahead_size)
-        return (la_ssize_t)(packed->ahead_given = packed->ahead_size);
-    if (packed->source_error)
-        return -1;
-    return packed->source.read(packed->source.data, packed->ctx, packed->ahead, AHEAD_BYTES,
-                               &packed->source_error);
-}
-
-static bool fail_expanding(const PackedTar *packed, GError **error)
-{
-    if (packed->source_error)
-        return fail_with(error, packed->source_error);
-    return fail(error, BERTH_ERROR_INVALID, "the archive is damaged: %s",
-                archive_error_string(packed->expander) ?: "it does not expand");
-}
-
-PackedTar *packed_tar_open(const Ctx *ctx, ByteSource source, GError **error)
-{
-    g_autoptr(PackedTar) packed = g_malloc(sizeof *packed);
-    memset(packed, 0, offsetof(PackedTar, ahead));
-    packed->ctx = ctx;
-    packed->source = source;
-    ssize_t got = stream_fill(source, ctx, packed->ahead, AHEAD_BYTES, error);
-    if (got < 0)
-        return NULL;
-    packed->ahead_size = (size_t)got;
-    if (!begins_as_tar(packed))
-        return g_steal_pointer(&packed);
-
-    packed->expander = expander_new();
-    struct archive_entry *only;
-    if (archive_read_open(packed->expander, packed, NULL, pull, NULL) == ARCHIVE_OK &&
-        archive_read_next_header(packed->expander, &only) == ARCHIVE_OK)
-        return g_steal_pointer(&packed);
-    fail_expanding(packed, error);
-    return NULL;
-}
-
-bool packed_tar_is_archive(const PackedTar *packed)
-{
-    return packed->expander != NULL;
-}
-
-static ssize_t read_expanded(void *data, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
-{
-    PackedTar *packed = data;
-    if (!ctx_check(ctx, error))
-        return -1;
-    ssize_t got = archive_read_data(packed->expander, buffer, capacity);
-    if (got < 0)
-        fail_expanding(packed, error);
-    return MAX(got, -1);
+    size_t size = MIN(capacity, packed->ahead_size - packed->ahead_given);
+    memcpy(buffer, packed->ahead + packed->ahead_given, size);
+    packed->ahead_given += size;
+    return (ssize_t)size;
 }
 
 static ssize_t read_as_it_is(void *data, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
 {
     PackedTar *packed = data;
-    size_t size = MIN(capacity, packed->ahead_size - packed->ahead_given);
-    if (size == 0)
-        return packed->source.read(packed->source.data, ctx, buffer, capacity, error);
-    memcpy(buffer, packed->ahead + packed->ahead_given, size);
-    packed->ahead_given += size;
-    return (ssize_t)size;
+    return read_ahead(packed, ctx, buffer, capacity, error)
+               ?: packed->source.read(packed->source.data, ctx, buffer, capacity, error);
+}
+
+static bool identify(PackedTar *packed, const Ctx *ctx, GError **error)
+{
+    g_autoptr(Decompressor) probe = decompressor_new((ByteSource){ read_ahead, packed });
+    g_autoptr(GError) failure = NULL;
+    char header[HEADER_BYTES];
+    packed->is_archive =
+        stream_fill(decompressor_output(probe), ctx, header, HEADER_BYTES, &failure) == HEADER_BYTES &&
+        memcmp(header + MAGIC_OFFSET, MAGIC, strlen(MAGIC)) == 0;
+    packed->ahead_given = 0;
+    return !failure || error_is(failure, BERTH_ERROR_INVALID) || fail_with(error, failure);
+}
+
+PackedTar *packed_tar_open(const Ctx *ctx, ByteSource source, uint64_t max_bytes, GError **error)
+{
+    g_autoptr(PackedTar) packed = g_new(PackedTar, 1);
+    *packed = (PackedTar){ source, .max_bytes = max_bytes, .ahead = g_malloc(AHEAD_BYTES) };
+    ssize_t got = stream_fill(source, ctx, packed->ahead, AHEAD_BYTES, error);
+    packed->ahead_size = (size_t)MAX(got, 0);
+    if (got < 0 || !identify(packed, ctx, error))
+        return NULL;
+    if (packed->is_archive && decompress_recognizes(packed->ahead, packed->ahead_size))
+        packed->expander = decompressor_new((ByteSource){ read_as_it_is, packed });
+    return g_steal_pointer(&packed);
+}
+
+bool packed_tar_is_archive(const PackedTar *packed)
+{
+    return packed->is_archive;
+}
+
+static ssize_t read_expanded(void *data, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
+{
+    PackedTar *packed = data;
+    ByteSource expanded = decompressor_output(packed->expander);
+    ssize_t got = ctx_check(ctx, error) ? expanded.read(expanded.data, ctx, buffer, capacity, error) : -1;
+    if (got <= 0 || (packed->expanded_bytes += (uint64_t)got) <= packed->max_bytes)
+        return got;
+    fail(error, BERTH_ERROR_TOO_LARGE, "the archive expands to more than the disk's %" PRIu64 " MiB",
+         packed->max_bytes / MIB);
+    return -1;
 }
 
 ByteSource packed_tar_source(PackedTar *packed)

@@ -5,8 +5,9 @@
 
 typedef struct PackedTar PackedTar;
 
-/* Reads enough to tell what it is. Borrows the Ctx. */
-PackedTar *packed_tar_open(const Ctx *ctx, ByteSource source, GError **error);
+/* Reads enough to tell what it is. A read fails with TOO_LARGE once a compressed one has expanded past
+ * `max_bytes`. */
+PackedTar *packed_tar_open(const Ctx *ctx, ByteSource source, uint64_t max_bytes, GError **error);
 void packed_tar_free(PackedTar *packed);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PackedTar, packed_tar_free)
 

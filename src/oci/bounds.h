@@ -8,7 +8,9 @@
 #define OCI_ARCHIVE_MEMBERS_MAX 20000U
 /* Later layers may delete files, so together they may expand to this many times the disk. */
 #define OCI_EXPANSION_FACTOR 2
-#define OCI_ZSTD_WINDOW_LOG_MAX 27
+#define OCI_WINDOW_LOG_MAX 27 /* of zstd and xz */
+/* Of each of the configuration's Env, User, WorkingDir, Entrypoint, Cmd and Shell. */
+#define OCI_SETTING_MAX_BYTES (128 * KIB)
 
 /* Over all layers, with the directories that their names imply. */
 #define OCI_ENTRIES_MAX 2000000U

@@ -2,19 +2,24 @@
 
 #include "oci/bounds.h"
 
+#include <bzlib.h>
+#include <lzma.h>
 #include <string.h>
 #include <zlib.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 
 #define GZIP_WINDOW_BITS (16 + MAX_WBITS)
+#define WINDOW_MAX_MIB (1 << (OCI_WINDOW_LOG_MAX - 20))
+#define XZ_MEMORY_MAX_BYTES ((WINDOW_MAX_MIB + 1) * MIB)
 
 typedef enum {
     FORMAT_UNREAD,
     FORMAT_PLAIN,
     FORMAT_GZIP,
     FORMAT_ZSTD,
-    FORMAT_OTHER,
+    FORMAT_XZ,
+    FORMAT_BZIP2,
 } Format;
 
 struct Decompressor {
@@ -22,6 +27,8 @@ struct Decompressor {
     Format format;
     z_stream gzip;
     ZSTD_DCtx *zstd;
+    lzma_stream xz;
+    bz_stream bzip2;
     bool inside_frame, source_ended;
     size_t start, end;
     uint8_t input[128 * KIB];
@@ -36,8 +43,9 @@ static Format format_of(const uint8_t *start, size_t size)
     bool is_skippable_frame = start[0] >> 4 == 5 && memcmp(start + 1, "\x2a\x4d\x18", 3) == 0;
     if (memcmp(start, "\x28\xb5\x2f\xfd", 4) == 0 || is_skippable_frame)
         return FORMAT_ZSTD;
-    bool is_bzip2 = memcmp(start, "BZh", 3) == 0 && memcmp(start + 4, "1A", 2) == 0;
-    return is_bzip2 || memcmp(start, "\3757zXZ", 6) == 0 ? FORMAT_OTHER : FORMAT_PLAIN;
+    if (memcmp(start, "BZh", 3) == 0 && memcmp(start + 4, "1A", 2) == 0)
+        return FORMAT_BZIP2;
+    return memcmp(start, "\3757zXZ", 6) == 0 ? FORMAT_XZ : FORMAT_PLAIN;
 }
 
 bool decompress_recognizes(const uint8_t *start, size_t size)
@@ -57,6 +65,8 @@ void decompressor_free(Decompressor *self)
     if (self->format == FORMAT_GZIP)
         inflateEnd(&self->gzip);
     ZSTD_freeDCtx(self->zstd);
+    lzma_end(&self->xz);
+    BZ2_bzDecompressEnd(&self->bzip2);
     g_free(self);
 }
 
@@ -77,15 +87,12 @@ static bool begin(Decompressor *self, const Ctx *ctx, GError **error)
         if (!read_more(self, ctx, error))
             return false;
     Format format = format_of(self->input, self->end);
-    if (format == FORMAT_OTHER)
-        return fail(error, BERTH_ERROR_INVALID,
-                    "it is compressed with xz or bzip2; use gzip, zstd or neither");
     if (format == FORMAT_GZIP && inflateInit2(&self->gzip, GZIP_WINDOW_BITS) != Z_OK)
         return fail(error, BERTH_ERROR_INTERNAL, "cannot set up zlib");
     if (format == FORMAT_ZSTD) {
         self->zstd = ZSTD_createDCtx();
         if (!self->zstd ||
-            ZSTD_isError(ZSTD_DCtx_setParameter(self->zstd, ZSTD_d_windowLogMax, OCI_ZSTD_WINDOW_LOG_MAX)))
+            ZSTD_isError(ZSTD_DCtx_setParameter(self->zstd, ZSTD_d_windowLogMax, OCI_WINDOW_LOG_MAX)))
             return fail(error, BERTH_ERROR_INTERNAL, "cannot set up zstd");
     }
     self->format = format;
@@ -127,13 +134,76 @@ static ssize_t step_zstd(Decompressor *self, void *buffer, size_t capacity, GErr
     size_t outcome = ZSTD_decompressStream(self->zstd, &out, &in);
     if (ZSTD_getErrorCode(outcome) == ZSTD_error_frameParameter_windowTooLarge)
         fail(error, BERTH_ERROR_TOO_LARGE,
-             "its zstd window is over %d MiB; compress it with at most --long=%d",
-             1 << (OCI_ZSTD_WINDOW_LOG_MAX - 20), OCI_ZSTD_WINDOW_LOG_MAX);
+             "its zstd window is over %d MiB; compress it with at most --long=%d", WINDOW_MAX_MIB,
+             OCI_WINDOW_LOG_MAX);
     else if (ZSTD_isError(outcome))
         fail(error, BERTH_ERROR_INVALID, "its zstd data is damaged: %s", ZSTD_getErrorName(outcome));
     self->start = in.pos;
     self->inside_frame = outcome != 0;
     return ZSTD_isError(outcome) ? -1 : (ssize_t)out.pos;
+}
+
+static ssize_t step_xz(Decompressor *self, void *buffer, size_t capacity, GError **error)
+{
+    lzma_stream *xz = &self->xz;
+    lzma_ret outcome = self->inside_frame ? LZMA_OK : lzma_stream_decoder(xz, XZ_MEMORY_MAX_BYTES, 0);
+    xz->next_in = self->input + self->start;
+    xz->avail_in = self->end - self->start;
+    xz->next_out = buffer;
+    xz->avail_out = capacity;
+    if (outcome == LZMA_OK)
+        outcome = lzma_code(xz, LZMA_RUN);
+    self->start = self->end - xz->avail_in;
+    self->inside_frame = outcome != LZMA_STREAM_END;
+    if (outcome == LZMA_OK || outcome == LZMA_STREAM_END || outcome == LZMA_BUF_ERROR)
+        return xz->next_out - (uint8_t *)buffer;
+    if (outcome == LZMA_MEMLIMIT_ERROR)
+        fail(error, BERTH_ERROR_TOO_LARGE,
+             "its xz dictionary is over %d MiB; compress it with one of -0 to -9", WINDOW_MAX_MIB);
+    else
+        fail(error, BERTH_ERROR_INVALID, "its xz data is damaged");
+    return -1;
+}
+
+static ssize_t step_bzip2(Decompressor *self, void *buffer, size_t capacity, GError **error)
+{
+    bz_stream *bzip2 = &self->bzip2;
+    int outcome = self->inside_frame ? BZ_OK : BZ2_bzDecompressInit(bzip2, 0, 0);
+    bzip2->next_in = (char *)self->input + self->start;
+    bzip2->avail_in = (unsigned)(self->end - self->start);
+    bzip2->next_out = buffer;
+    bzip2->avail_out = (unsigned)MIN(capacity, GIB);
+    if (outcome == BZ_OK)
+        outcome = BZ2_bzDecompress(bzip2);
+    if (outcome != BZ_OK && outcome != BZ_STREAM_END) {
+        fail(error, BERTH_ERROR_INVALID, "its bzip2 data is damaged");
+        return -1;
+    }
+    self->start = self->end - bzip2->avail_in;
+    self->inside_frame = outcome != BZ_STREAM_END;
+    if (!self->inside_frame)
+        BZ2_bzDecompressEnd(bzip2);
+    return bzip2->next_out - (char *)buffer;
+}
+
+static ssize_t step(Decompressor *self, void *buffer, size_t capacity, GError **error)
+{
+    if (self->format == FORMAT_PLAIN)
+        return step_plain(self, buffer, capacity);
+    /* bsdtar pads what it has compressed with zeros. */
+    while (!self->inside_frame && self->input[self->start] == 0)
+        if (++self->start == self->end)
+            return 0;
+    switch (self->format) {
+    case FORMAT_GZIP:
+        return step_gzip(self, buffer, capacity, error);
+    case FORMAT_ZSTD:
+        return step_zstd(self, buffer, capacity, error);
+    case FORMAT_XZ:
+        return step_xz(self, buffer, capacity, error);
+    default:
+        return step_bzip2(self, buffer, capacity, error);
+    }
 }
 
 static ssize_t read_expanded(void *data, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
@@ -147,9 +217,7 @@ static ssize_t read_expanded(void *data, const Ctx *ctx, void *buffer, size_t ca
         bool is_drained = self->start == self->end;
         if (is_drained && !self->inside_frame)
             return 0;
-        ssize_t made = self->format == FORMAT_GZIP   ? step_gzip(self, buffer, capacity, error)
-                       : self->format == FORMAT_ZSTD ? step_zstd(self, buffer, capacity, error)
-                                                     : step_plain(self, buffer, capacity);
+        ssize_t made = step(self, buffer, capacity, error);
         if (made != 0)
             return made;
         if (is_drained && self->inside_frame) {

@@ -1,5 +1,5 @@
-/* Expands a stream that is gzip, zstd or plain. Its first bytes say which, since media types are often wrong.
- */
+/* Expands a stream that is gzip, zstd, xz, bzip2 or plain, in bounded memory. Its first bytes say which,
+ * since media types are often wrong. */
 #pragma once
 
 #include "base/stream.h"
@@ -15,5 +15,5 @@ Decompressor *decompressor_new(ByteSource compressed);
 void decompressor_free(Decompressor *self);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Decompressor, decompressor_free)
 
-/* Its reads fail with INVALID for damaged data, and TOO_LARGE for a zstd window over the limit. */
+/* Its reads fail with INVALID for damaged data, and TOO_LARGE for a window over the limit. */
 ByteSource decompressor_output(Decompressor *self);

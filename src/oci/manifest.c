@@ -199,12 +199,20 @@ static bool is_absent(const json_t *value)
     return !value || json_is_null(value);
 }
 
+static bool check_setting_size(const char *key, size_t size, GError **error)
+{
+    return size <= OCI_SETTING_MAX_BYTES ||
+           fail(error, BERTH_ERROR_TOO_LARGE, "%s in its configuration has more than %d KiB", key,
+                (int)(OCI_SETTING_MAX_BYTES / KIB));
+}
+
 static bool take_text(const json_t *settings, const char *key, char **text, GError **error)
 {
     *text = g_strdup(text_at(settings, key));
     const json_t *value = json_object_get(settings, key);
-    return is_absent(value) || json_is_string(value) ||
-           fail(error, BERTH_ERROR_INVALID, "%s in its configuration is not a string", key);
+    if (!is_absent(value) && !json_is_string(value))
+        return fail(error, BERTH_ERROR_INVALID, "%s in its configuration is not a string", key);
+    return check_setting_size(key, strlen(*text), error);
 }
 
 /* Docker also takes one string for a list. */
@@ -214,12 +222,15 @@ static bool take_list(const json_t *settings, const char *key, char ***list, GEr
     size_t count = json_is_string(value) ? 1 : json_array_size(value);
     bool is_sound = is_absent(value) || json_is_array(value) || json_is_string(value);
     *list = g_new0(char *, count + 1);
+    size_t size = 0;
     for (size_t i = 0; is_sound && i < count; i++) {
         (*list)[i] = g_strdup(json_string_value(json_array_get(value, i) ?: value));
         is_sound = (*list)[i] != NULL;
+        size += strlen((*list)[i] ?: "") + 1;
     }
-    return is_sound ||
-           fail(error, BERTH_ERROR_INVALID, "%s in its configuration is not a list of strings", key);
+    if (!is_sound)
+        return fail(error, BERTH_ERROR_INVALID, "%s in its configuration is not a list of strings", key);
+    return check_setting_size(key, size, error);
 }
 
 /* A name with no value unsets a variable in Docker, and here there is none to unset. */

@@ -3,8 +3,10 @@ oci_deps = [
   dependency('com_err', include_type: 'system'),
   dependency('ext2fs', version: '>= 1.47', include_type: 'system'),
   dependency('libarchive', include_type: 'system'),
+  dependency('liblzma', include_type: 'system'),
   dependency('libzstd', include_type: 'system'),
   dependency('zlib', include_type: 'system'),
+  meson.get_compiler('c').find_library('bz2', has_headers: 'bzlib.h'),
 ]
 
 # In the server: finding an image, and fetching its bytes.

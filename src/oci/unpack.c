@@ -1,4 +1,5 @@
-/* `berth unpack`: all that decompresses or reads a tar runs here, with no files, network or privileges. */
+/* `berth unpack`: an image is decompressed and its tars are read here, with no files, network or privileges.
+ */
 #include "base/confine.h"
 #include "oci/import.h"
 #include "oci/layer.h"

@@ -171,6 +171,7 @@ def test_limits(importer):
         (compress(bytes(1 << 20), "gzip") * 100, "expands to more than 64 MiB"),
         (layer(file("x"))[:512] * 20_001, "more than 20000 files"),
         (layer(file("index.json", " " * (9 << 20))), "4 MiB that a document may have"),
+        (Image(Env=["A="] * 50_000).archive(), "Env in its configuration has more than 128 KiB"),
         (Image(*[layer()] * 513).archive(), "more than 512 layers"),
     ]:
         assert words in importer.refusal(archive, "too_large", max_mib=32)

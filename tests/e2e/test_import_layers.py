@@ -1,5 +1,6 @@
 """What layers become: the filesystem that import writes, read back without a guest."""
 
+import bz2
 import gzip
 import lzma
 import os
@@ -23,6 +24,7 @@ from harness.images import (
     layer,
     member,
     symlink,
+    xz_with_vast_dictionary,
 )
 from harness.importer import e2fsprogs
 
@@ -192,7 +194,9 @@ def test_compressed_streams_in_several_parts(importer):
     tar = layer(file("a", noise(MIB)))
     skippable = struct.pack("<II", 0x184D2A50, 3) + b"toc"
     for blob in (
-        compress(tar[:1000], "gzip") + compress(tar[1000:], "gzip"),
+        compress(tar[:1000], "gzip") + compress(tar[1000:], "gzip") + bytes(200_000),
+        lzma.compress(tar[:1000], preset=0) + bytes(4) + lzma.compress(tar[1000:], preset=0),
+        bz2.compress(tar[:1000]) + bz2.compress(tar[1000:]),
         skippable + compress(tar[:1000], "zstd") + compress(tar[1000:], "zstd") + skippable,
     ):
         assert importer.tree(with_blob(blob, tar))["a"].contents == hash_contents(noise(MIB))
@@ -283,7 +287,10 @@ def test_damaged_layers_are_refused(importer):
         (compress(tar, "gzip")[:-20], "cut short"),
         (compress(tar, "zstd")[:-20], "cut short"),
         (compress(tar, "gzip")[:-8] + bytes(8), "gzip data is damaged"),
-        (lzma.compress(tar), "use gzip, zstd or neither"),
+        (lzma.compress(tar)[:-20], "cut short"),
+        (bz2.compress(tar)[:-20], "cut short"),
+        (lzma.compress(tar)[:-8] + bytes(8), "xz data is damaged"),
+        (bz2.compress(tar)[:-8] + bytes(8), "bzip2 data is damaged"),
         (tar[:20_000], "not a sound tar archive"),
         (noise(5000), "not a sound tar archive"),
         (layer(file("a", "other")), "do not match its diff_id"),
@@ -305,6 +312,7 @@ def test_bombs_are_refused(importer):
         (layer(file("nearly", b"x" * (20 * MIB))), "need a disk of more than 32 MiB"),
         (gzip.compress(huge_headers + layer(file("a"))), "more than 2 MiB of headers"),
         (wide_window, "zstd window is over 128 MiB"),
+        (xz_with_vast_dictionary(layer()), "xz dictionary is over 128 MiB"),
         (layer(file("a/" * 1100 + "x")), "more than 1024 directories deep"),
         (layer(file("a/" * 2100 + "x")), "more than 4095 bytes"),
         (layer(file("a", xattrs={"user.a": bytes(5000)})), "extended attributes are over"),

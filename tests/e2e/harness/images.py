@@ -11,11 +11,13 @@ import functools
 import gzip
 import hashlib
 import json
+import lzma
 import shutil
 import socket
 import subprocess
 import tarfile
 import tempfile
+import zlib
 from pathlib import Path
 
 import httpx
@@ -78,6 +80,13 @@ def compress(data, how):
     if how == "zstd":
         return subprocess.run(["zstd", "-1"], input=data, stdout=subprocess.PIPE, check=True).stdout
     return gzip.compress(data, 1, mtime=0) if how == "gzip" else data
+
+
+def xz_with_vast_dictionary(data):
+    """Its block's header asks for 4 GiB."""
+    stream = lzma.compress(data)
+    header = stream[12:16] + bytes([40]) + stream[17:20]
+    return stream[:12] + header + zlib.crc32(header).to_bytes(4, "little") + stream[24:]
 
 
 def digest_of(data):
