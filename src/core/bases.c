@@ -19,6 +19,8 @@ typedef struct {
     BaseName name; /* owns its strings */
     Job *job;      /* gives a Base */
     int64_t used_us;
+    unsigned waiters;
+    Latch *dropped;
 } Entry;
 
 struct Bases {
@@ -34,6 +36,7 @@ struct Bases {
 typedef struct {
     Base *model;
     BaseName name; /* owns its strings */
+    Latch *dropped;
 } Opening;
 
 typedef struct {
@@ -104,8 +107,9 @@ static void *open_other(Core *core, void *input, const Progress *progress, GErro
 {
     const Opening *opening = input;
     const Base *model = opening->model;
+    Ctx wanted = ctx_with_cancel(&core->ctx, opening->dropped);
     if (opening->name.digest)
-        return base_open_built(core, model, &opening->name, progress, error);
+        return base_open_built(core, &wanted, model, &opening->name, progress, error);
     const VmmHost *host = vmm_host_preferred(model->host, opening->name.runtime);
     return base_open(core, model->template, host, opening->name.resources, model, progress, error);
 }
@@ -115,6 +119,7 @@ static void opening_free(void *data)
     Opening *opening = data;
     base_unref(opening->model);
     name_clear(&opening->name);
+    latch_unref(opening->dropped);
     g_free(opening);
 }
 
@@ -122,6 +127,8 @@ static void entry_free(void *data)
 {
     Entry *entry = data;
     name_clear(&entry->name);
+    latch_fire(entry->dropped, NULL);
+    latch_unref(entry->dropped);
     job_unref(entry->job);
     g_free(entry);
 }
@@ -196,22 +203,43 @@ static Job *other_job(Bases *bases, Base *model, const BaseName *name, GError **
     if (!entry) {
         if (!make_room(bases, error))
             return NULL;
-        Opening *opening = g_new(Opening, 1);
-        *opening = (Opening){ base_ref(model), name_copy(name) };
         entry = g_new(Entry, 1);
-        entry->name = name_copy(name);
+        *entry = (Entry){ name_copy(name), .dropped = latch_new() };
+        Opening *opening = g_new(Opening, 1);
+        *opening = (Opening){ base_ref(model), name_copy(name), latch_ref(entry->dropped) };
         entry->job = job_start(bases->core, open_other, opening, opening_free, (GDestroyNotify)base_unref);
     }
     entry->used_us = clock_monotonic_us();
+    entry->waiters++;
     g_queue_push_head(&bases->others, entry);
     return job_ref(entry->job);
+}
+
+/* A built template's boot runs its owner's commands, on memory that was admitted for the creates that wait
+ * for it. So it ends when the last of them leaves. */
+static void stop_waiting(Bases *bases, Job *job)
+{
+    hold_lock(&bases->lock);
+    for (GList *link = bases->others.head; link; link = link->next) {
+        Entry *entry = link->data;
+        if (entry->job != job)
+            continue;
+        if (--entry->waiters == 0 && entry->name.digest && !job_has_ended(job)) {
+            entry_free(entry);
+            g_queue_delete_link(&bases->others, link);
+        }
+        return;
+    }
 }
 
 /* `model` is a base of the `base` template, at the default size. */
 static Base *get_other(Bases *bases, const Ctx *ctx, Base *model, const BaseName *name, GError **error)
 {
     g_autoptr(Job) job = other_job(bases, model, name, error);
-    Base *base = job ? job_wait(job, ctx, error) : NULL;
+    if (!job)
+        return NULL;
+    Base *base = job_wait(job, ctx, error);
+    stop_waiting(bases, job);
     return base ? base_ref(base) : NULL;
 }
 
@@ -233,11 +261,14 @@ Base *bases_get(Bases *bases, const Ctx *ctx, const BaseName *wanted, GError **e
 
 void bases_forget(Bases *bases, const Uuid *org, const char *template_name)
 {
+    g_autoptr(GError) cause = NULL;
+    fail_field(&cause, BERTH_ERROR_NOT_FOUND, "template", "the template has been deleted");
     hold_lock(&bases->lock);
     for (GList *link = bases->others.head, *next; link; link = next) {
         next = link->next;
         const BaseName *name = &((Entry *)link->data)->name;
         if (uuid_equal(&name->org, org) && g_strcmp0(name->template_name, template_name) == 0) {
+            latch_fire(((Entry *)link->data)->dropped, cause);
             entry_free(link->data);
             g_queue_delete_link(&bases->others, link);
         }

@@ -138,10 +138,9 @@ static bool fail_with_output(Transcript *log, GError **error)
                 size ? "; it wrote: " : "", shown);
 }
 
-static GBytes *boot_and_freeze(Core *core, const Base *system, const BaseName *name, Manifest *manifest,
-                               StoreWriter *writer, GError **error)
+static GBytes *boot_and_freeze(Core *core, const Ctx *ctx, const Base *system, const BaseName *name,
+                               Manifest *manifest, StoreWriter *writer, GError **error)
 {
-    const Ctx *ctx = &core->ctx;
     g_autoptr(TemplateConfig) config = template_config_get(core->store, ctx, manifest, error);
     freeze_thaw(manifest);
     g_autoptr(MachineOnTrial) machine =
@@ -166,10 +165,9 @@ static BuildRow *find_build(Core *core, const BaseName *name, GError **error)
 }
 
 /* The machine that the build froze serves if it fits. */
-static GBytes *make(Core *core, const Base *system, const BaseName *name, const Digest *key,
+static GBytes *make(Core *core, const Ctx *ctx, const Base *system, const BaseName *name, const Digest *key,
                     const Progress *progress, GError **error)
 {
-    const Ctx *ctx = &core->ctx;
     g_autoptr(BuildRow) build = find_build(core, name, error);
     g_autoptr(Manifest) manifest = build ? root_load(core, ctx, &name->org, build->root, error) : NULL;
     if (!manifest)
@@ -181,7 +179,7 @@ static GBytes *make(Core *core, const Base *system, const BaseName *name, const 
     } else {
         progress_report(progress, "booting the template at a new size, to freeze it");
         if (!(writer = root_writer_new(core, ctx, &name->org, error)) ||
-            !(root = boot_and_freeze(core, system, name, manifest, writer, error)))
+            !(root = boot_and_freeze(core, ctx, system, name, manifest, writer, error)))
             return NULL;
     }
 
@@ -201,8 +199,8 @@ static Digest key_of(const Base *system, const BaseName *name)
     return crypto_sha256(facts, strlen(facts));
 }
 
-Base *base_open_built(Core *core, const Base *system, const BaseName *name, const Progress *progress,
-                      GError **error)
+Base *base_open_built(Core *core, const Ctx *ctx, const Base *system, const BaseName *name,
+                      const Progress *progress, GError **error)
 {
     g_autoptr(Base) base = base_new(system->template, system->host, &name->org, key_of(system, name));
     g_autoptr(GError) failure = NULL;
@@ -213,6 +211,6 @@ Base *base_open_built(Core *core, const Base *system, const BaseName *name, cons
         fail_with(error, failure);
         return NULL;
     }
-    g_autoptr(GBytes) made = make(core, system, name, &base->key, progress, error);
+    g_autoptr(GBytes) made = make(core, ctx, system, name, &base->key, progress, error);
     return base_load(core, base, made, error) ? g_steal_pointer(&base) : NULL;
 }

@@ -20,5 +20,5 @@ Manifest *freeze_take(Core *core, const Ctx *ctx, const Base *system, Machine *m
                       const Manifest *booted, StoreWriter *writer, GError **error);
 
 /* A base of a built template, as base_open() gives one of the default. */
-Base *base_open_built(Core *core, const Base *system, const BaseName *name, const Progress *progress,
-                      GError **error);
+Base *base_open_built(Core *core, const Ctx *ctx, const Base *system, const BaseName *name,
+                      const Progress *progress, GError **error);

@@ -16,6 +16,8 @@
 /* After a miss, machines are wanted soon more than they are wanted thoroughly warm. */
 #define HURRY_US (10 * US_PER_SECOND)
 #define RETRY_US (10 * US_PER_SECOND)
+/* A refill that was slow to fail waits this many times as long, so that the other pools get the thread. */
+#define RETRY_FACTOR 30
 #define QUIET_MS 50
 /* A call that has lasted this long is a user's long job, which no refill can wait out. */
 #define YOUNG_CALL_MS 400
@@ -280,7 +282,9 @@ static Machine *make_warm(Pools *pools, const Pool *pool, GError **error)
 static void refill(Pools *pools, Pool *pool)
 {
     g_autoptr(GError) error = NULL;
+    int64_t began_us = clock_monotonic_us();
     Machine *machine = make_warm(pools, pool, &error);
+    int64_t pause_us = uuid_is_nil(&pool->base->org) ? 0 : RETRY_FACTOR * (clock_monotonic_us() - began_us);
     if (!machine && ctx_check(&pools->core->ctx, NULL))
         log_warning("cannot refill the pool: %s", error->message);
 
@@ -290,7 +294,7 @@ static void refill(Pools *pools, Pool *pool)
         if (machine)
             g_queue_push_tail(&pool->ready, machine);
         else
-            pool->retry_us = clock_monotonic_us() + RETRY_US;
+            pool->retry_us = clock_monotonic_us() + MAX(RETRY_US, pause_us);
         ready = pool->ready.length;
         target = pool_target(pools, pool);
     }
