@@ -10,6 +10,9 @@
 static void choose_start_command(const Builder *builder, TemplateConfig *config)
 {
     config->ready_timeout_ms = builder->plan->ready_timeout_ms ?: config->ready_timeout_ms;
+    /* In Docker this is a way to have none. */
+    if (g_strv_equal((const char **)config->entrypoint, (const char *[]){ "", NULL }))
+        list_replace(&config->entrypoint, NULL);
     if (*config->start || (!*config->entrypoint && !*config->cmd))
         return;
     if (!*config->ready) {
@@ -115,16 +118,14 @@ static Digest key_of(const Builder *builder)
 
 bool builder_finish(Builder *builder, GError **error)
 {
-    for (size_t i = 0; i < RECIPE_STAGES_MAX; i++)
-        if (builder->stages[i])
-            stage_stop(builder->stages[i]);
+    stages_stop(builder, NULL);
     if (!builder->stage->running)
         choose_start_command(builder, builder->stage->config);
 
     BuildRow *row = builder->row;
     Digest key = key_of(builder);
     g_autoptr(Manifest) frozen = NULL;
-    if (!builder->plan->force && !cache_find(builder, &key, &frozen, &row->root, error))
+    if (!builder->forced && !cache_find(builder, &key, &frozen, &row->root, error))
         return false;
     if (frozen)
         transcript_say(builder->log, ENTRY_NOTE, "cached");

@@ -118,7 +118,7 @@ static Manifest *import(Builder *builder, const Digest *key, OciImage *image, GE
 /* An image cannot differ from what its digest says, so only a forced build imports it again. */
 static bool find_imported(Builder *builder, const Digest *key, Manifest **found, GError **error)
 {
-    if (!builder->plan->force && !cache_find(builder, key, found, NULL, error))
+    if (!builder->forced && !cache_find(builder, key, found, NULL, error))
         return false;
     if (*found)
         transcript_say(builder->log, ENTRY_NOTE, "cached");

@@ -30,6 +30,13 @@ void stage_stop(Stage *stage)
     pools_review(stage->core->pools);
 }
 
+void stages_stop(Builder *builder, const Stage *spared)
+{
+    for (size_t i = 0; i < RECIPE_STAGES_MAX; i++)
+        if (builder->stages[i] && builder->stages[i] != spared)
+            stage_stop(builder->stages[i]);
+}
+
 void stage_free(Stage *stage)
 {
     stage_stop(stage);
@@ -44,9 +51,8 @@ Machine *stage_machine(Builder *builder, Stage *stage, GError **error)
 {
     if (stage->machine)
         return stage->machine;
-    for (size_t i = 0; stage != builder->stage && i < RECIPE_STAGES_MAX; i++)
-        if (builder->stages[i] && builder->stages[i] != builder->stage)
-            stage_stop(builder->stages[i]);
+    if (stage != builder->stage)
+        stages_stop(builder, builder->stage);
 
     Resources resources = stage->manifest->resources;
     if (!admission_reserve(builder->core->admission, resources.memory_mib, error))
@@ -91,7 +97,7 @@ bool stage_change(Builder *builder, Facts *facts, ChangeFunc *change, const void
     facts_add_disk(facts, stage->manifest);
     Digest key = cache_key(builder, facts);
     g_autoptr(Manifest) known = NULL;
-    if (!builder->plan->force && !builder->step->force && !cache_find(builder, &key, &known, NULL, error))
+    if (!builder->forced && !cache_find(builder, &key, &known, NULL, error))
         return false;
     if (known) {
         transcript_say(builder->log, ENTRY_NOTE, "cached");

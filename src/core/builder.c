@@ -42,8 +42,7 @@ static bool is_copied_from_later(const Builder *builder, const Stage *stage)
 
 static bool do_from(Builder *builder, GError **error)
 {
-    if (builder->stage && !is_copied_from_later(builder, builder->stage))
-        stage_stop(builder->stage);
+    stages_stop(builder, is_copied_from_later(builder, builder->stage) ? builder->stage : NULL);
     const Step *step = builder->step;
     builder->stage = builder->stages[step->stage] = stage_open(builder, &step->source, error);
     return builder->stage != NULL;
@@ -77,7 +76,9 @@ static bool run_on_machine(Builder *builder, Machine *machine, const void *data,
 {
     const Run *run = data;
     g_auto(GStrv) env = builder_environment(builder, run->task.env, error);
-    if (!env || (run->script && !write_script(machine, builder->ctx, run->script, error)))
+    /* The directory may be one that the image lacks, or that an earlier step removed. */
+    if (!env || !tree_make_directory(machine, builder->ctx, run->task.cwd, run->task.user, error) ||
+        (run->script && !write_script(machine, builder->ctx, run->script, error)))
         return false;
     TaskSpec task = run->task;
     task.env = env;
@@ -197,6 +198,7 @@ static bool do_steps(Builder *builder, BuildPlace *place, GError **error)
         const Step *step = builder->step = steps->pdata[builder->index];
         *place = (BuildPlace){ builder->index + 1, step->line };
         transcript_begin_step(builder->log, place->step, step->text);
+        builder->forced |= step->force;
         if (ctx_check(builder->ctx, error) && do_step(builder, error))
             continue;
         return step->line ? fail_prefix(error, "step %u, line %u: %s", place->step, step->line, step->text)
@@ -210,7 +212,9 @@ static bool do_steps(Builder *builder, BuildPlace *place, GError **error)
 bool builder_run(Core *core, const Ctx *ctx, BuildRow *row, const BuildPlan *plan, Transcript *log,
                  BuildPlace *place, GError **error)
 {
-    g_auto(Builder) builder = { core, ctx, row, plan, log, .began_us = clock_wall_us() };
+    g_auto(Builder) builder = {
+        core, ctx, row, plan, log, .began_us = clock_wall_us(), .forced = plan->force
+    };
     return builder_hold_uploads(&builder, error) &&
            org_derive_key(core, ctx, &row->org, "names of build steps", &builder.naming_key, error) &&
            (builder.system =

@@ -36,6 +36,7 @@ typedef struct {
     Base *system;
     Key naming_key;
     int64_t began_us;
+    bool forced;        /* the plan, or a step up to the present one, passes over the cache */
     GPtrArray *uploads; /* of Manifest: for each step, its upload or NULL */
     const Step *step;   /* the present one, */
     guint index;        /* and its place in the recipe */
@@ -56,6 +57,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Stage, stage_free)
  */
 Machine *stage_machine(Builder *builder, Stage *stage, GError **error);
 void stage_stop(Stage *stage);
+/* `spared` may be NULL. */
+void stages_stop(Builder *builder, const Stage *spared);
 
 /* Does its work on the present stage's machine. */
 typedef bool ChangeFunc(Builder *builder, Machine *machine, const void *data, GError **error);

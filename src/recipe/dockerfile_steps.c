@@ -175,6 +175,9 @@ static bool take_copy_flag(Parse *parse, const char *name, const char *value, GE
         return read_source(parse, value, error);
     if (!field)
         return g_str_equal(name, "link") || refuse_flag(parse, name, value, error);
+    if (field == &step->mode && !strchr(value, '$') && value[strspn(value, "01234567\"'")])
+        return fail(error, BERTH_ERROR_UNSUPPORTED,
+                    "--chmod=%.50s is not supported; write it in octal, such as 755", value);
     g_free(*field);
     *field = g_strdup(value);
     return true;

@@ -54,7 +54,7 @@ typedef struct {
     StepKind kind;
     char *text;    /* for the log */
     unsigned line; /* or 0 */
-    bool force;    /* runs even if it is in the cache */
+    bool force;    /* it and all after it run even if they are in the cache */
 
     GPtrArray *words; /* its `pdata` ends with NULL */
     GPtrArray *documents;

@@ -41,6 +41,10 @@ version $VERSION in "$LEGACY"
 EOF
 	$VERSION
 	RAW
+WORKDIR /scratch
+RUN rmdir /scratch
+RUN pwd >/app/remade
+WORKDIR /app
 RUN <<EOF
 #!/bin/awk -f
 BEGIN { print "by awk" >"/app/script" }
@@ -142,6 +146,10 @@ def test_variables_user_and_directory_are_as_in_docker(built):
 
 def test_run_in_each_form(built):
     assert built.sh("cd /app; cat script arg exec") == "by awk\n7 shell\n$VERSION\n"
+
+
+def test_a_working_directory_that_was_removed_is_made_again(built):
+    assert built.read("/app/remade") == b"/scratch\n"
 
 
 def test_processes_do_not_outlive_their_run(built):
@@ -263,6 +271,24 @@ def test_a_step_that_cannot_work_says_why(server, image, step, says):
     dockerfile = f"FROM {image}\n{step.format(image=image)}"
     cause = Build(server.api, "broken", dockerfile=dockerfile).failure()["message"]
     assert says in cause.split(step.split("\n")[0].format(image=image))[-1]
+
+
+@pytest.mark.slow
+def test_an_archive_cannot_take_the_servers_memory(server, image):
+    context = upload(server.api, layer(images.file("a.txz", images.xz_with_vast_dictionary(layer()))))
+    build = Build(server.api, "bomb", dockerfile=f"FROM {image}\nADD a.txz /", context=context)
+    assert "a.txz: its xz dictionary is over 128 MiB" in build.failure()["message"]
+
+
+@pytest.mark.slow
+def test_stages_that_are_done_leave_room_for_the_next(server, image):
+    stages = "".join(f"FROM {image}\nRUN echo {n} >/{n}\n" for n in range(2))
+    dockerfile = f"{stages}FROM {image}\nRUN echo last; sleep 999\nCOPY --from=0 /0 /\nCOPY --from=1 /1 /"
+    before = len(server.keepers())
+    build = Build(server.api, "wide", dockerfile=dockerfile)
+    build.await_line("last")
+    assert len(server.keepers()) == before + 2
+    server.api.post(f"{build.path}:cancel")
 
 
 @pytest.mark.parametrize(

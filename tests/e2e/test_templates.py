@@ -19,6 +19,7 @@ IMAGE = Image(
     Env=["PATH=/bin", "A=image", "B=image", "C=image"],
     User="app",
     WorkingDir="/www",
+    Entrypoint=[""],
     Cmd=["httpd", "-f", "-p", "8080"],
 )
 FETCH = "wget -qO- http://127.0.0.1:8080/"
@@ -268,8 +269,8 @@ def test_steps_make_users_and_rerun_from_one_that_is_forced(api, new_sandbox):
         '"$(id)" \\',
         "/opt:/usr/local/sbin:/usr/local",
     ]
-    steps[4]["force"] = True
-    assert Build(api, "steps", {"template": "base"}, steps=steps).ready().cached_steps == [2, 3, 5]
+    steps[2]["force"] = True
+    assert Build(api, "steps", {"template": "base"}, steps=steps).ready().cached_steps == [2, 3]
     assert new_sandbox(template="steps").sh("cat first") != sandbox.sh("cat first")
 
 
@@ -288,6 +289,25 @@ def test_another_size_reruns_the_start_command_once(server, api, web, new_sandbo
     first = (starts(1), starts(2))
     server.restart()
     assert (starts(1), starts(2)) == first
+
+
+@pytest.mark.slow
+def test_a_boot_at_another_size_ends_with_the_last_create_that_wants_it(server, api, web):
+    Build(
+        api,
+        "picky",
+        {"template": "web"},
+        start_command="true",
+        ready_command="[ $(nproc) = 1 ]",
+        ready_timeout="30m",
+    ).ready()
+    before = server.keepers().keys()
+    with ThreadPoolExecutor() as threads:
+        threads.submit(api.post, "/v1/sandboxes", json={"template": "picky", "resources": {"vcpu": 2}})
+        wait_until(lambda: server.keepers().keys() - before, "the boot")
+        (waiting,) = (each for each in api.list_all("/v1/sandboxes") if each["template"] == "picky")
+        api.succeed(api.delete(f"/v1/sandboxes/{waiting['id']}"))
+    wait_until(lambda: server.keepers().keys() <= before, "the boot to be given up")
 
 
 @pytest.mark.slow

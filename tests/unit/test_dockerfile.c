@@ -132,6 +132,7 @@ static void test_instructions(void)
         { "RUN --mount=target=. a", "!line 2: RUN --mount=target=. is not supported" },
         { "RUN --network=none a", "!RUN --network=none is not supported" },
         { "COPY --parents a b", "!line 2: COPY --parents is not supported" },
+        { "COPY --chmod=a+x a b", "!line 2: --chmod=a+x is not supported" },
         { "COPY --chown a b c", "!write --chown=VALUE" },
         { "COPY --from=0 a b", "!must name a stage that comes before" },
         { "COPY a", "!needs a source and a destination" },
