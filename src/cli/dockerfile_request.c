@@ -109,7 +109,7 @@ static void follow_variables(Scopes *scopes, const Step *step, char escape)
 }
 
 static bool upload_for(const LocalDockerfile *file, Remote *remote, const Ctx *ctx, const Step *step,
-                       const Scope *scope, json_t *by_line, GError **error)
+                       Scope *scope, json_t *by_line, GError **error)
 {
     g_auto(GStrv) patterns = g_new0(char *, step->words->len);
     for (guint i = 0; i + 1 < step->words->len; i++)

@@ -51,7 +51,7 @@ static bool find_stage(const Compiler *compiler, const char *name, bool by_numbe
 /* `FROM node AS node` means the image, so a FROM sees only the stages before it. */
 static bool read_source(Parse *parse, const char *word, GError **error)
 {
-    const Compiler *compiler = parse->compiler;
+    Compiler *compiler = parse->compiler;
     Source *source = &parse->step->source;
     g_free(source->name);
     if (!(source->name = word_expand(&compiler->globals, word, error)))

@@ -73,7 +73,7 @@ void step_add_document(Step *step, const char *name, const char *text, bool expa
     g_ptr_array_add(step->documents, document);
 }
 
-char **step_expand(const Step *step, const Scope *scope, GError **error)
+char **step_expand(const Step *step, Scope *scope, GError **error)
 {
     g_auto(GStrv) words = g_new0(char *, step->words->len + 1);
     size_t total = 0;

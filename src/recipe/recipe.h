@@ -87,6 +87,6 @@ void step_add_document(Step *step, const char *name, const char *text, bool expa
 void document_free(Document *document);
 
 /* Its words, expanded. */
-char **step_expand(const Step *step, const Scope *scope, GError **error);
+char **step_expand(const Step *step, Scope *scope, GError **error);
 /* Does an ENV or an ARG. The variables are also set in `*exported`, unless that is NULL. */
 bool step_assign(const Step *step, Scope *scope, char ***exported, GError **error);

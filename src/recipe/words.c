@@ -6,9 +6,11 @@
 #define NESTING_MAX 16
 /* Trimming tries the pattern at every position. */
 #define TRIMMED_MAX_BYTES 1024
+/* Expanding cannot be cancelled, and a few bytes of text can ask for a great deal of it. */
+#define WORK_MAX (256 * WORD_MAX_BYTES)
 
 typedef struct {
-    const Scope *scope;
+    Scope *scope;
     const char *at;
     bool is_document;
     unsigned depth;
@@ -23,6 +25,13 @@ static bool check_size(const GString *out, GError **error)
 {
     return out->len <= WORD_MAX_BYTES ||
            fail(error, BERTH_ERROR_TOO_LARGE, "a word expands to more than %lu bytes", WORD_MAX_BYTES);
+}
+
+static bool charge(Scope *scope, size_t work, GError **error)
+{
+    return (scope->work += work) <= WORK_MAX ||
+           fail(error, BERTH_ERROR_TOO_LARGE,
+                "the variables take too long to expand; use fewer, or shorter ones");
 }
 
 static bool accept(Lexer *lexer, char wanted)
@@ -87,6 +96,8 @@ static bool expand_trimmed(Lexer *lexer, const char *value, GString *out, GError
     if (MAX(size, strlen(pattern)) > TRIMMED_MAX_BYTES)
         return fail(error, BERTH_ERROR_TOO_LARGE, "%c works on at most %d bytes", operator,
                     TRIMMED_MAX_BYTES);
+    if (!charge(lexer->scope, size * size * (strlen(pattern) + 1), error))
+        return false;
     for (size_t i = 0; i <= size; i++) {
         size_t length = longest ? size - i : i;
         g_autofree char *end = g_strndup(operator== '#' ? value : value + size - length, length);
@@ -130,6 +141,9 @@ static bool expand_variable(Lexer *lexer, GString *out, GError **error)
         return !braced || fail(error, BERTH_ERROR_INVALID, "a ${ is not followed by a name");
     }
     const char *value = g_environ_getenv(lexer->scope->variables, name);
+    char **variables = lexer->scope->variables;
+    if (!charge(lexer->scope, strlen(value ?: "") + (variables ? g_strv_length(variables) : 0), error))
+        return false;
     bool expanded = true;
     if (!braced || *lexer->at == '}')
         g_string_append(out, value ?: lexer->scope->unknown ?: "");
@@ -197,12 +211,12 @@ static char *expand(Lexer lexer, GError **error)
     return expand_until(&lexer, "", out, error) ? g_string_free(g_steal_pointer(&out), FALSE) : NULL;
 }
 
-char *word_expand(const Scope *scope, const char *word, GError **error)
+char *word_expand(Scope *scope, const char *word, GError **error)
 {
     return expand((Lexer){ scope, word }, error);
 }
 
-char *word_expand_document(const Scope *scope, const char *text, GError **error)
+char *word_expand_document(Scope *scope, const char *text, GError **error)
 {
     return expand((Lexer){ scope, text, .is_document = true }, error);
 }

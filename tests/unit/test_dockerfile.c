@@ -186,6 +186,11 @@ static void test_variables_cannot_grow_without_bound(void)
     for (int i = 0; i < 64; i++)
         g_string_append(text, "ARG A=$A$A\n");
     check_compiled(text->str, NULL, true, "!the variables can take at most");
+
+    g_string_printf(text, "ARG A=%01000d B=*%0100d1\nARG C=", 0, 0);
+    for (int i = 0; i < 10000; i++)
+        g_string_append(text, "${A##$B}");
+    check_compiled(text->str, NULL, true, "!take too long to expand");
 }
 
 static void test_patterns(void)
