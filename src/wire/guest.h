@@ -255,9 +255,9 @@ enum {
     /* TREE_WRITE into "/": absolute links are followed too, and a directory that is there changes owner */
     GUEST_FILE_AS_LAYER = 1 << 5,
     GUEST_FILE_KEEP_OWNERS = 1 << 6, /* TREE_WRITE: an entry's own ids apply */
-    GUEST_FILE_DETAILS = 1 << 7,   /* entries have their details; WATCH: changes come with entries */
-    GUEST_FILE_IN_PLACE = 1 << 8, /* WRITE: into the file itself, which goes to the user */
-    GUEST_FILE_KEEP = 1 << 9, /* WATCH: it outlasts the connection, under `watch_id` */
+    GUEST_FILE_DETAILS = 1 << 7,     /* entries have their details; WATCH: changes come with entries */
+    GUEST_FILE_IN_PLACE = 1 << 8,    /* WRITE: into the file itself, which goes to the user */
+    GUEST_FILE_KEEP = 1 << 9,        /* WATCH: it outlasts the connection, under `watch_id` */
 };
 
 #define GUEST_ATTRIBUTES_MAX_BYTES 8192

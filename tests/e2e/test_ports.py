@@ -156,7 +156,8 @@ def test_a_browser_trades_the_token_for_a_cookie_that_other_sandboxes_pages_cann
 
 def test_the_api_and_a_guests_pages_never_share_an_origin(server, site, visitor):
     client = visitor(open_port(site, visibility="public"), Authorization=f"Bearer {server.key}")
-    assert client.get("/v1/sandboxes").json()["target"] == "/v1/sandboxes"
+    answer = client.get("/v1/sandboxes")
+    assert (answer.json()["target"], server.key in answer.text) == ("/v1/sandboxes", False)
     refused = httpx.get(f"{server.url}/v1/sandboxes", headers={"Cookie": f"berth_token={server.key}"})
     assert refused.status_code == 401
     download = site.api.get(f"{site.path}/files", params={"path": "/tmp/services.py"})

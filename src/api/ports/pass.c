@@ -67,6 +67,7 @@ static void take_from_cookies(Pass *pass, const HttpRequest *request, const char
         http_headers_add(&pass->headers, "Cookie", rest->str);
 }
 
+/* An API key that was sent here by mistake is no token, and must not reach the guest either. */
 static const char *token_in_field(const HttpField *field)
 {
     static const char scheme[] = "Bearer ";
@@ -76,7 +77,7 @@ static const char *token_in_field(const HttpField *field)
         g_ascii_strncasecmp(field->value, scheme, strlen(scheme)) != 0)
         return NULL;
     const char *token = field->value + strlen(scheme);
-    return g_str_has_prefix(token, PORT_TOKEN_PREFIX) ? token : NULL;
+    return g_str_has_prefix(token, PORT_TOKEN_PREFIX) || g_str_has_prefix(token, "berth_") ? token : NULL;
 }
 
 void pass_take(Pass *pass, const HttpRequest *request, bool secure)

@@ -39,8 +39,8 @@ static void prepare_headers(HttpHeaders *headers, const HttpExchange *exchange, 
                             bool secure)
 {
     http_headers_add(headers, "X-Forwarded-For", http_exchange_peer(exchange)->host);
-    if (!http_headers_get(headers, "X-Forwarded-Proto"))
-        http_headers_add(headers, "X-Forwarded-Proto", secure ? "https" : "http");
+    http_headers_remove(headers, "X-Forwarded-Proto");
+    http_headers_add(headers, "X-Forwarded-Proto", secure ? "https" : "http");
     if (visit->port == INTERPRETER_PORT)
         http_headers_remove(headers, "X-Access-Token");
     if (!*visit->access.terms.host_mask)
