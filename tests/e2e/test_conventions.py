@@ -32,6 +32,12 @@ def with_unknown_ids(pattern):
         snapshot_id=unknown("snap"),
         process_id=proc,
         session_id=proc,
+        build_id=unknown("bld"),
+        template="unknown",
+        tag="unknown",
+        secret_name="unknown",
+        hash="0" * 64,
+        port=80,
     )
 
 
@@ -91,7 +97,7 @@ class TestRouting:
     def test_both_prefixes(self, api, sandbox):
         assert expect(api.get(f"/api{sandbox.path}")) == sandbox.get()
 
-    @pytest.mark.parametrize("path", ["/", "/v1", "/v1/nothing", "/v2/sandboxes", "/v1/healthz"])
+    @pytest.mark.parametrize("path", ["/", "/v1", "/v1/nothing", "/v3/sandboxes", "/v1/healthz"])
     def test_unknown_path(self, api, path):
         expect_error(api.get(path), 404, "not_found", says=path)
 
@@ -165,7 +171,7 @@ def neighbour(server):
 
 
 class TestOrganizations:
-    def test_see_nothing_of_each_other(self, neighbour, sandbox):
+    def test_see_nothing_of_each_other(self, api, neighbour, sandbox):
         snapshot = {"snapshot_id": sandbox.checkpoint()}
         assert neighbour.list_all("/v1/sandboxes") == neighbour.list_all("/v1/snapshots") == []
         expect_error(
@@ -175,12 +181,33 @@ class TestOrganizations:
             process = next(event for event in events if event.type == "process_started").data["process_id"]
         ids = {"sandbox_id": sandbox.id, "operation_id": sandbox.update()["id"], "process_id": process}
         fields = {"command": ["true"], "signal": 9, "path": "/tmp", "old_path": "/tmp", "new_path": "/moved"}
+        ids |= {"port": 80, "secret_name": "ours", "template": "ours", "tag": "latest", "hash": "3" * 64}
+        fields |= {"source": "ours"}
+        expect(api.put("/v1/secrets/ours", json={"value": "not theirs"}))
+        assert api.put(f"/v1/uploads/{ids['hash']}", content=bytes(1024)).is_success
+        ids["build_id"] = expect(
+            api.post("/v1/templates/ours/builds", json={"from": {"template": "missing"}}), 202
+        )["id"]
+        # These would make one of the neighbour's own.
+        creating = (
+            ("PUT", "/v1/secrets/{secret_name}"),
+            ("PUT", "/v1/uploads/{hash}"),
+            ("POST", "/v1/templates/{template}/builds"),
+        )
         for method, pattern in KEYED:
-            if "{" in pattern:
+            if "{" in pattern and (method, pattern) not in creating:
                 response = neighbour.request(
-                    method, pattern.format(**ids, **snapshot), params={"path": "x"}, json=fields | snapshot
+                    method,
+                    pattern.format(**ids, **snapshot),
+                    params={"path": "x"},
+                    json=None if method == "GET" else fields | snapshot,
+                    headers={"Connection": "Upgrade", "Upgrade": "websocket"}
+                    if pattern.endswith("/tunnel")
+                    else {},
                 )
                 expect_error(response, 404, "not_found")
+        expect(api.delete("/v1/secrets/ours"))
+        expect(api.delete("/v1/templates/ours"))
         assert "state" not in expect(sandbox.api.get(f"{sandbox.path}/processes/{process}"))
 
     def test_have_their_own_idempotency_keys(self, api, neighbour, sandbox):
