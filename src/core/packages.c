@@ -141,7 +141,7 @@ static PackageSources *sources_new(const GPtrArray *mirrors)
     g_autoptr(GPtrArray) usable = g_ptr_array_new();
     for (guint i = 0; i < mirrors->len; i++) {
         Mirror *mirror = mirrors->pdata[i];
-        Rule rule;
+        Rule rule = { 0 };
         g_autoptr(GError) cause = NULL;
         if (!mirror_rule(mirror, &rule, &cause)) {
             log_warning("the profile `packages` leaves out %s: %s", mirror->url, cause->message);

@@ -13,7 +13,7 @@ typedef struct {
 } Sample;
 
 /* An array of Sample, oldest first. Fails with NOT_FOUND. */
-GArray *samples_list(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *sandbox, GError **error);
+GArray *samples_list(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, GError **error);
 
 /* For the files of src/core. Starts to take one if it is due. */
 struct Sandbox;

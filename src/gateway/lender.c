@@ -282,6 +282,7 @@ bool lender_judge(const Lender *lender, const RequestLine *request, Loan *loan, 
     g_autoptr(GError) cause = NULL;
     if (judge(lender, request, loan, &cause))
         return true;
+    g_assert(cause);
     loan_clear(loan);
     return fail(error, BERTH_ERROR_FORBIDDEN, "%s", cause->message);
 }

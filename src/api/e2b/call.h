@@ -44,7 +44,7 @@ bool e2b_reply(E2bCall *call, int status, json_t *body);
 const char *e2b_query(const E2bCall *call, const char *name);
 /* Takes an operation, or NULL after a refusal, and waits for its end however long that takes. NULL unless it
  * succeeded. */
-OperationRow *e2b_await(E2bCall *call, OperationRow *operation, GError **error);
+OperationRow *e2b_await(E2bCall *call, OperationRow *given, GError **error);
 /* Fails with UNSUPPORTED, naming the feature. */
 bool e2b_fail_unsupported(const char *feature, GError **error);
 
