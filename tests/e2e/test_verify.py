@@ -40,6 +40,7 @@ def named(report, outcome):
     return {check["name"] for check in report["checks"] if check["outcome"] == outcome}
 
 
+@pytest.mark.slow
 def test_a_sound_host_passes_and_its_own_server_is_left_alone(server, sandbox, scratch, tmp_path):
     config = tmp_path / "berth.ini"
     config.write_text(
@@ -70,6 +71,7 @@ def test_a_sound_host_passes_and_its_own_server_is_left_alone(server, sandbox, s
     assert server.api.get("/v1/secrets/canary").status_code == 404
 
 
+@pytest.mark.slow
 def test_an_open_policy_and_open_settings_are_caught(scratch, tmp_path):
     policy = tmp_path / "open.json"
     policy.write_text(json.dumps({"egress": {"default_action": "allow"}, "tls_interception": "off"}))
