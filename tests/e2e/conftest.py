@@ -17,6 +17,8 @@ from harness.e2b_env import e2b_variables  # noqa: E402
 from harness.importer import Importer  # noqa: E402
 from harness.network import Network, isolate  # noqa: E402
 
+pytest_plugins = ["harness.sharing"]
+
 LOG_LINES_SHOWN = 60
 
 # `scripts/test --kvm` sets this.

@@ -1,6 +1,7 @@
 """Programs that `base` lacks, fetched by the host's own package clients and kept between runs. Each function
 gives a directory to copy into a sandbox."""
 
+import fcntl
 import os
 import shutil
 import sys
@@ -16,11 +17,13 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bert
 
 def cached(name, fill):
     """fill(directory) makes it, the first time."""
-    if not (CACHE / name).exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            fill(draft := Path(scratch, name))
-            draft.rename(CACHE / name)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (CACHE / name).exists():
+            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+                fill(draft := Path(scratch, name))
+                draft.rename(CACHE / name)
     return CACHE / name
 
 
