@@ -254,16 +254,17 @@ def test_a_jdk_from_a_tarball(sandbox, origin, install):
 @slow
 @pytest.mark.parametrize("package", ["chromium", "chromium-headless-shell"])
 def test_chromium(new_sandbox, origin, install, package):
-    box = new_sandbox(network_policy=POLICY, resources={"vcpus": 1, "memory_mib": 2048})
-    libraries = install(programs.from_debian(box, package) / "usr/lib", box)
-    paths = f"{libraries}/x86_64-linux-gnu"
+    box = new_sandbox(network_policy=POLICY, resources={"memory_mib": 2048})
+    root = install(programs.from_debian(box, package), box)
+    paths = ("lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu/pulseaudio")
+    libraries = ":".join(f"{root}/{path}" for path in (*paths, "usr/lib/chromium"))
     options = (
         "--headless --disable-gpu --disable-background-networking --virtual-time-budget=60000 --dump-dom"
     )
     with intercepts(origin, "/hello"):
         result = run(
             box,
-            f"{libraries}/chromium/{package} {options} {URL}/page",
-            env={"LD_LIBRARY_PATH": f"{paths}:{paths}/pulseaudio:{libraries}/chromium"},
+            f"{root}/usr/lib/chromium/{package} {options} {URL}/page",
+            env={"LD_LIBRARY_PATH": libraries},
         )
     assert "HELLO" in result["stdout"]

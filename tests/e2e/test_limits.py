@@ -96,7 +96,9 @@ def test_a_sandbox_has_cgroups_of_its_own_that_go_with_it(server, new_sandbox):
         ("pids", ("pids.max",), 4096),
     ):
         group = groups[controller]
-        assert set((group / "cgroup.procs").read_text().split()) == both
+        # KVM adds threads of the kernel's, which have no command line.
+        members = (group / "cgroup.procs").read_text().split()
+        assert {pid for pid in members if Path("/proc", pid, "cmdline").read_bytes()} == both
         (value,) = ((group / name).read_text() for name in files if (group / name).exists())
         assert int(value.split()[0]) == expected
     sandbox.delete()

@@ -36,7 +36,7 @@ class Client(httpx.Client):
     def succeed(self, response):
         """The same, for an operation that must succeed."""
         operation = self.finish(response)
-        assert operation["state"] == "succeeded", operation
+        assert operation["state"] == "succeeded", str(operation)
         return operation
 
     def list_all(self, path, **params):
