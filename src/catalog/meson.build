@@ -1,5 +1,6 @@
 catalog_deps = [base_dep, dependency('sqlite3', version: '>= 3.36', include_type: 'system')]
 catalog_sources = files(
+  'api_keys.c',
   'bases.c',
   'build_cache.c',
   'builds.c',
@@ -20,6 +21,7 @@ catalog_sources = files(
   'snapshots.c',
   'sqlite.c',
   'templates.c',
+  'tenants.c',
   'terms.c',
   'writers.c',
 )

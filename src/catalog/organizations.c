@@ -2,8 +2,6 @@
 
 #include "catalog/db.h"
 
-static const char *const role_names[] = { "operator", NULL };
-
 void org_row_free(OrgRow *row)
 {
     g_free(row->name);
@@ -41,31 +39,4 @@ OrgRow *org_row_get(Txn *txn, const Uuid *id, GError **error)
 bool org_rows_count(Txn *txn, int64_t *count, GError **error)
 {
     return db_get_int(txn, "SELECT count(*) FROM organizations", DB_NO_ARGS, count, error);
-}
-
-static void *read_api_key(DbRow *in)
-{
-    ApiKeyRow *row = g_new0(ApiKeyRow, 1);
-    row->id = db_read_uuid(in);
-    row->org = db_read_uuid(in);
-    db_read_blob(in, &row->hash, sizeof row->hash);
-    row->role = db_read_name(in, role_names);
-    row->created_us = db_read_int(in);
-    return row;
-}
-
-bool api_key_row_insert(Txn *txn, const ApiKeyRow *row, GError **error)
-{
-    return db_exec(txn, "INSERT INTO api_keys (id, org, hash, role, created_us) VALUES ($1, $2, $3, $4, $5)",
-                   DB_ARGS(db_uuid(&row->id), db_uuid(&row->org), db_blob(&row->hash, sizeof row->hash),
-                           db_text(role_names[row->role]), db_int(row->created_us)),
-                   error);
-}
-
-ApiKeyRow *api_key_row_find(Txn *txn, const Digest *hash, GError **error)
-{
-    static const DbRowType type = { "API key", read_api_key, g_free };
-    return db_get(txn, &type, "with that hash",
-                  "SELECT id, org, hash, role, created_us FROM api_keys WHERE hash = $1",
-                  DB_ARGS(db_blob(hash, sizeof *hash)), error);
 }

@@ -1,4 +1,4 @@
-/* The organizations table, and the API keys that belong to them. */
+/* The organizations table. */
 #pragma once
 
 #include "base/crypto.h"
@@ -18,18 +18,3 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(OrgRow, org_row_free)
 bool org_row_insert(Txn *txn, const OrgRow *row, GError **error);
 OrgRow *org_row_get(Txn *txn, const Uuid *id, GError **error);
 bool org_rows_count(Txn *txn, int64_t *count, GError **error);
-
-typedef enum {
-    ROLE_OPERATOR, /* may do anything */
-} Role;
-
-typedef struct {
-    Uuid id, org;
-    Digest hash; /* the SHA-256 of the key, which is not kept */
-    Role role;
-    int64_t created_us;
-} ApiKeyRow;
-
-bool api_key_row_insert(Txn *txn, const ApiKeyRow *row, GError **error);
-/* Free it with g_free(). */
-ApiKeyRow *api_key_row_find(Txn *txn, const Digest *hash, GError **error);

@@ -19,7 +19,20 @@ static const char *const first_tables[] = {
     "  org BYTEA NOT NULL REFERENCES organizations (id),"
     "  hash BYTEA NOT NULL UNIQUE,"
     "  role TEXT NOT NULL,"
-    "  created_us BIGINT NOT NULL)",
+    "  name TEXT NOT NULL,"
+    "  created_by BYTEA NOT NULL,"
+    "  created_us BIGINT NOT NULL,"
+    "  expires_us BIGINT NOT NULL,"
+    "  revoked_us BIGINT NOT NULL)",
+    "CREATE INDEX api_keys_by_age ON api_keys (org, created_us, id)",
+
+    "CREATE TABLE quotas ("
+    "  org BYTEA NOT NULL PRIMARY KEY REFERENCES organizations (id) ON DELETE CASCADE,"
+    "  sandboxes BIGINT NOT NULL,"
+    "  vcpus BIGINT NOT NULL,"
+    "  memory_mib BIGINT NOT NULL,"
+    "  storage_mib BIGINT NOT NULL,"
+    "  requests_per_second BIGINT NOT NULL)",
 
     "CREATE TABLE sandboxes ("
     "  id BYTEA NOT NULL PRIMARY KEY,"

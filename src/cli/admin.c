@@ -1,90 +1,122 @@
-#include "base/text.h"
-#include "cli/cli.h"
-#include "cli/listing.h"
-#include "cli/remote.h"
+#include "cli/admin.h"
+
+#include "cli/suggest.h"
+#include "core/tenants.h"
 
 #include <stdio.h>
+#include <string.h>
 
-/* A large store takes hours to read. */
-#define STORE_TIMEOUT_MS (7 * MS_PER_DAY)
+static const CliCommand *const groups[] = {
+    &cli_admin_org,     //
+    &cli_admin_api_key, //
+    &cli_admin_store,   //
+    NULL,
+};
 
-static long long count_of(const json_t *report, const char *key)
+static const AdminAction *find_action(const CliCall *call, const AdminAction *actions, GError **error)
 {
-    return json_integer_value(json_object_get(report, key));
+    const CliCommand *command = call->command;
+    const char *name = call->operands[0] ?: "";
+    unsigned count = call->operand_count - (call->operand_count > 0);
+    const AdminAction *action = actions;
+    while (action->name && !g_str_equal(action->name, name))
+        action++;
+    if (!action->name)
+        return fail_null(error, BERTH_ERROR_INVALID, "unknown action '%s'; `berth %s` takes %s", name,
+                         command->name, command->operands);
+    if (count < action->min_operands || count > action->max_operands)
+        return fail_null(error, BERTH_ERROR_INVALID, "`berth %s` takes %s", command->name, command->operands);
+    return action;
 }
 
-static void print_check(const json_t *report)
+int admin_run(CliCall *call, const AdminGroup *group, GError **error)
 {
-    const json_t *problems = json_object_get(report, "problems");
-    for (size_t i = 0; i < json_array_size(problems); i++) {
-        g_autofree char *line = text_printable(json_string_value(json_array_get(problems, i)) ?: "");
-        puts(line);
-    }
-    g_autofree char *size = listing_size(report, "size_bytes");
-    printf("checked: %lld roots, %lld chunks, %lld packs, %s; problems: %lld\n", count_of(report, "roots"),
-           count_of(report, "chunks"), count_of(report, "packs"), size, count_of(report, "problem_count"));
-}
-
-static void print_collection(const json_t *report)
-{
-    g_autofree char *freed = listing_size(report, "freed_bytes");
-    g_autofree char *stored = listing_size(report, "stored_bytes");
-    printf("removed: %lld chunks, %lld packs; rewritten: %lld packs; freed: %s; stored: %s\n",
-           count_of(report, "chunks_removed"), count_of(report, "packs_removed"),
-           count_of(report, "packs_rewritten"), freed, stored);
-}
-
-static json_t *call_store(const char *data_dir, const char *verb, GError **error)
-{
-    g_autoptr(Remote) remote = remote_open(data_dir, REMOTE_OR_REOPEN, ctx_background(), error);
+    g_autofree char *data_dir = NULL;
+    g_autofree char *org = NULL;
+    gboolean json = FALSE;
+    const GOptionEntry common[] = {
+        { "org", 0, 0, CLI_ARG_TEXT, &org, "Act on this organization, and not your own", "NAME" },
+        { "json", 0, 0, G_OPTION_ARG_NONE, &json, "Print the answer as JSON", NULL },
+        REMOTE_OPTION_DATA_DIR(&data_dir),
+        G_OPTION_ENTRY_NULL,
+    };
+    const GOptionEntry *tables[] = { group->options, group->takes_org ? common : common + 1, NULL };
+    if (!cli_parse_tables(call, group->options ? tables : tables + 1, error))
+        return CLI_FAILED;
+    if (org && !*org)
+        return cli_fail(error, BERTH_ERROR_INVALID, "--org needs a name; `berth admin org ls` lists them");
+    const AdminAction *action = find_action(call, group->actions, error);
+    g_autoptr(Remote) remote =
+        action ? remote_open(data_dir, REMOTE_OR_REOPEN, ctx_background(), error) : NULL;
     if (!remote)
-        return NULL;
-    remote->call_timeout_ms = STORE_TIMEOUT_MS;
-    g_autofree char *target = g_strconcat("/v1/admin/store:", verb, NULL);
-    return remote_call(remote, ctx_background(), "POST", target, NULL, error);
+        return CLI_FAILED;
+    Admin admin = { remote, call->operands + (call->operand_count > 0), json, org ?: TENANT_SELF,
+                    group->flags };
+    return action->run(&admin, error);
+}
+
+char *admin_org_target(const Admin *admin, const char *rest)
+{
+    g_autofree char *org = g_uri_escape_string(admin->org, NULL, FALSE);
+    return g_strconcat("/v1/admin/organizations/", org, rest, NULL);
+}
+
+json_t *admin_org_call(const Admin *admin, const char *method, const char *rest, const json_t *body,
+                       GError **error)
+{
+    g_autofree char *target = admin_org_target(admin, rest);
+    return remote_call(admin->remote, ctx_background(), method, target, body, error);
+}
+
+int admin_show(const Admin *admin, json_t *answer, TableFunc *print)
+{
+    g_autoptr(json_t) owned = answer;
+    if (!owned)
+        return CLI_FAILED;
+    listing_print(owned, &(ListingMode){ .json = admin->json }, print);
+    return 0;
+}
+
+static const char *name_of(const CliCommand *group)
+{
+    return group->name + strlen("admin ");
+}
+
+static void print_overview(FILE *out)
+{
+    fprintf(out, "Usage: berth admin GROUP [ACTION] [OPTIONS]\n\n%s.\n\nGroups:\n", cli_admin.summary);
+    for (const CliCommand *const *group = groups; *group; group++)
+        fprintf(out, "  %-9s %s\n", name_of(*group), (*group)->summary);
+    fprintf(out, "\nExamples:\n"
+                 "  berth admin org create acme\n"
+                 "  berth admin api-key create alice --org acme --role admin\n\n"
+                 "`berth admin GROUP --help` describes a group.\n");
 }
 
 static int admin_main(CliCall *call, GError **error)
 {
-    g_autofree char *data_dir = NULL;
-    gboolean json = FALSE;
-    const GOptionEntry options[] = {
-        { "json", 0, 0, G_OPTION_ARG_NONE, &json, "Print the report as JSON", NULL },
-        REMOTE_OPTION_DATA_DIR(&data_dir),
-        G_OPTION_ENTRY_NULL,
-    };
-    if (!cli_parse(call, options, error))
-        return CLI_FAILED;
-    const char *verb = call->operands[1];
-    bool checks = g_str_equal(verb, "check");
-    if (!g_str_equal(call->operands[0], "store") || (!checks && !g_str_equal(verb, "collect")))
-        return cli_fail(
-            error, BERTH_ERROR_INVALID,
-            "unknown action '%s %s'; try `berth admin store check` or `berth admin store collect`",
-            call->operands[0], verb);
-
-    g_autoptr(json_t) report = call_store(data_dir, verb, error);
-    if (!report)
-        return CLI_FAILED;
-    if (json)
-        json_print(report);
-    else if (checks)
-        print_check(report);
-    else
-        print_collection(report);
-    return checks && !json_is_true(json_object_get(report, "ok"));
+    const char *word = call->args[1];
+    if (!word || g_strv_contains((const char *[]){ "--help", "-h", "help", NULL }, word)) {
+        print_overview(word ? stdout : stderr);
+        return word ? 0 : 1;
+    }
+    const char *names[G_N_ELEMENTS(groups)] = { NULL };
+    for (size_t i = 0; groups[i]; i++) {
+        names[i] = name_of(groups[i]);
+        if (g_str_equal(names[i], word))
+            return cli_call(groups[i], call->args + 1);
+    }
+    const char *nearest = suggest_nearest(word, names);
+    if (word[0] == '-')
+        return cli_fail(error, BERTH_ERROR_INVALID, "options go after the group; see `berth admin --help`");
+    return nearest
+               ? cli_fail(error, BERTH_ERROR_INVALID, "unknown group '%s'; did you mean `berth admin %s`?",
+                          word, nearest)
+               : cli_fail(error, BERTH_ERROR_INVALID, "unknown group '%s'; see `berth admin --help`", word);
 }
 
 const CliCommand cli_admin = {
     .name = "admin",
-    .operands = "store check|collect",
-    .min_operands = 2,
-    .max_operands = 2,
-    .summary = "Verify the store of snapshots, or clear deleted data from it",
-    .details = "`check` reads and authenticates all that is in use, names each problem, and\n"
-               "exits with 1 if there is any. `collect` removes deleted data now. Sandboxes\n"
-               "run on meanwhile. With no server running, it starts one for as long as needed.\n",
-    .examples = "berth admin store check\n"
-                "berth admin store collect --data-dir /var/lib/berth\n",
+    .summary = "Manage organizations, their keys and limits, and the server",
     .main = admin_main,
 };

@@ -84,6 +84,8 @@ int main(int argc, char **argv)
     }
     if (!g_strv_contains((const char *[]){ "--help", "-h", "help", NULL }, argv[1]))
         return dispatch(argv + 1);
+    if (argc > 3 && strcmp(argv[2], cli_admin.name) == 0)
+        return dispatch((char *[]){ argv[2], argv[3], "--help", NULL });
     if (argc > 2)
         return dispatch((char *[]){ argv[2], "--help", NULL });
     print_overview(stdout);

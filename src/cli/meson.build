@@ -8,6 +8,9 @@ cli_deps = [
 cli_dep = declare_dependency(
   link_with: static_library('cli',
     'admin.c',
+    'admin_api_key.c',
+    'admin_org.c',
+    'admin_store.c',
     'attachment.c',
     'checkpoint.c',
     'cli.c',

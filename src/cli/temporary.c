@@ -4,8 +4,8 @@
 #include "base/io.h"
 #include "base/spawn.h"
 #include "base/thread.h"
+#include "core/api_keys.h"
 #include "core/lifecycle.h"
-#include "core/orgs.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -170,7 +170,7 @@ bool temporary_sweep(Core *core, const char *data_dir, GError **error)
     const Ctx *ctx = ctx_background();
     g_autofree char *key = local_read_key(data_dir, error);
     Caller caller;
-    if (!key || !orgs_authenticate(core, ctx, key, &caller, error))
+    if (!key || !api_key_authenticate(core, ctx, key, &caller, error))
         return false;
 
     g_autoptr(json_t) label = json_pack("{ss}", RUN_LABEL, "true");

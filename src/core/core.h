@@ -4,6 +4,7 @@
 
 #include "base/ctx.h"
 #include "base/uuid.h"
+#include "catalog/api_keys.h"
 #include "core/config.h"
 
 /* In the data directory. A server holds an exclusive flock() on it while it runs. */
@@ -14,8 +15,11 @@ typedef struct Core Core;
 /* Who makes a call. What belongs to another organization is NOT_FOUND. */
 typedef struct {
     Uuid org;
-    Uuid key; /* the API key's id; nil for the server's own work */
-    bool is_operator;
+    /* The rest is zero for the server's own work. One who shows a token has the key that obtained it. */
+    Uuid key;
+    Role role;
+    char key_name[API_KEY_NAME_MAX_BYTES + 1], org_name[ORG_NAME_MAX_BYTES + 1];
+    int64_t requests_per_second; /* its organization's quota; -1 is none */
 } Caller;
 
 /* Locks the data directory (CONFLICT if another server has it), opens or creates what is in it, adopts

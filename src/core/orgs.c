@@ -1,19 +1,10 @@
 #include "core/orgs.h"
 
 #include "base/cleanup.h"
-#include "base/fs.h"
-#include "base/text.h"
-#include "catalog/organizations.h"
+#include "core/api_keys.h"
 #include "core/internal.h"
 
 #include <string.h>
-
-#define API_KEY_PREFIX "berth_"
-#define API_KEY_E2B_PREFIX "e2b_"
-
-typedef struct {
-    uint8_t bytes[20];
-} ApiKey;
 
 typedef struct {
     Uuid org;
@@ -27,12 +18,6 @@ struct OrgKeys {
 
 static const Uuid system_org = { 0 };
 
-static void api_key_wipe(ApiKey *key)
-{
-    explicit_bzero(key, sizeof *key);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ApiKey, api_key_wipe)
-
 bool orgs_exist(Catalog *catalog, bool *exist, GError **error)
 {
     g_autoptr(Txn) txn = txn_begin(catalog, ctx_background(), TXN_READ, error);
@@ -43,7 +28,7 @@ bool orgs_exist(Catalog *catalog, bool *exist, GError **error)
     return true;
 }
 
-static OrgRow *org_row_new(Core *core, const Uuid *id, const char *name, GError **error)
+OrgRow *org_row_new(Core *core, const Uuid *id, const char *name, GError **error)
 {
     g_auto(Key) key;
     crypto_random(&key, sizeof key);
@@ -55,17 +40,6 @@ static OrgRow *org_row_new(Core *core, const Uuid *id, const char *name, GError 
     return row;
 }
 
-static bool write_first_key(Core *core, const ApiKey *key, GError **error)
-{
-    g_autofree char *path = g_build_filename(core->config->server.data_dir, FIRST_KEY_FILE, NULL);
-    char line[sizeof API_KEY_PREFIX + 2 * sizeof *key] = API_KEY_PREFIX;
-    hex_encode(key, sizeof *key, line + strlen(API_KEY_PREFIX));
-    line[sizeof line - 1] = '\n';
-    bool written = fs_write(path, line, sizeof line, 0600, error);
-    explicit_bzero(line, sizeof line);
-    return written;
-}
-
 /* The key's file is written before the rows. A crash in between leaves no organization, so the next start
  * begins again; the other order could leave a key that nobody knows. */
 static bool first_start(Core *core, GError **error)
@@ -73,13 +47,10 @@ static bool first_start(Core *core, GError **error)
     Uuid default_org = uuid_random();
     g_autoptr(OrgRow) system_row = org_row_new(core, &system_org, "system", error);
     g_autoptr(OrgRow) default_row = system_row ? org_row_new(core, &default_org, "default", error) : NULL;
-    g_auto(ApiKey) key;
-    crypto_random(&key, sizeof key);
-    if (!default_row || !write_first_key(core, &key, error))
+    ApiKeyRow key_row;
+    if (!default_row || !api_key_make_first(core, &default_org, &key_row, error))
         return false;
 
-    ApiKeyRow key_row = { uuid_random(), default_org, crypto_sha256(&key, sizeof key), ROLE_OPERATOR,
-                          clock_wall_us() };
     g_autoptr(Txn) txn = txn_begin(core->catalog, ctx_background(), TXN_DURABLE, error);
     return txn && org_row_insert(txn, system_row, error) && org_row_insert(txn, default_row, error) &&
            api_key_row_insert(txn, &key_row, error) && txn_commit(txn, error);
@@ -127,33 +98,6 @@ void orgs_close(OrgKeys *keys)
     g_hash_table_unref(keys->unwrapped);
     pthread_mutex_destroy(&keys->lock);
     g_free(keys);
-}
-
-static bool api_key_parse(const char *text, ApiKey *key)
-{
-    const char *prefix = g_str_has_prefix(text, API_KEY_E2B_PREFIX) ? API_KEY_E2B_PREFIX : API_KEY_PREFIX;
-    return g_str_has_prefix(text, prefix) && hex_decode(text + strlen(prefix), key, sizeof *key);
-}
-
-/* A key is 160 random bits, so a fast hash is enough, and the time that its look-up takes reveals nothing. */
-bool orgs_authenticate(Core *core, const Ctx *ctx, const char *api_key, Caller *caller, GError **error)
-{
-    g_auto(ApiKey) key;
-    if (!api_key_parse(api_key, &key))
-        return fail(error, BERTH_ERROR_UNAUTHORIZED,
-                    "the API key is malformed: it should be \"" API_KEY_PREFIX "\" and 40 hex digits");
-    Digest hash = crypto_sha256(&key, sizeof key);
-
-    g_autoptr(GError) failure = NULL;
-    g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, &failure);
-    g_autofree ApiKeyRow *row = txn ? api_key_row_find(txn, &hash, &failure) : NULL;
-    if (error_is(failure, BERTH_ERROR_NOT_FOUND))
-        return fail(error, BERTH_ERROR_UNAUTHORIZED,
-                    "this server does not know the API key: `berth env` on its host prints one");
-    if (!row)
-        return fail_with(error, failure);
-    *caller = (Caller){ .org = row->org, .key = row->id, .is_operator = row->role == ROLE_OPERATOR };
-    return true;
 }
 
 static bool data_key(Core *core, const Ctx *ctx, const Uuid *org, Key *key, GError **error)

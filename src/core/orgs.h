@@ -1,12 +1,9 @@
-/* Organizations, their API keys, and sealing under their data keys. */
+/* Organizations, and sealing under their data keys. */
 #pragma once
 
 #include "base/crypto.h"
-#include "catalog/catalog.h"
+#include "catalog/organizations.h"
 #include "core/core.h"
-
-/* In the data directory, with mode 0600: the first API key and a newline, for `berth env`. */
-#define FIRST_KEY_FILE "api-key"
 
 typedef struct OrgKeys OrgKeys;
 
@@ -19,8 +16,8 @@ bool orgs_exist(Catalog *catalog, bool *exist, GError **error);
 OrgKeys *orgs_open(Core *core, GError **error);
 void orgs_close(OrgKeys *keys);
 
-/* `api_key` is "berth_" or "e2b_" and 40 hex digits. Fails with UNAUTHORIZED. */
-bool orgs_authenticate(Core *core, const Ctx *ctx, const char *api_key, Caller *caller, GError **error);
+/* A new organization with a new data key, for the caller to insert. */
+OrgRow *org_row_new(Core *core, const Uuid *id, const char *name, GError **error);
 
 /* crypto_seal() and crypto_open() under the organization's data key. Do not call them in a transaction. */
 GBytes *org_seal(Core *core, const Ctx *ctx, const Uuid *org, const char *purpose, const void *data,

@@ -2,6 +2,7 @@
 
 #include "catalog/roots.h"
 #include "catalog/snapshots.h"
+#include "core/api_keys.h"
 #include "core/internal.h"
 #include "core/rolling.h"
 #include "core/roots.h"
@@ -68,20 +69,15 @@ static bool collect(Core *core, const Ctx *ctx, int64_t linger_ms, CollectReport
     return store_collect(core->store, ctx, open_roots, core, linger_ms, report, error);
 }
 
-static bool check_operator(const Caller *caller, GError **error)
-{
-    return caller->is_operator || fail(error, BERTH_ERROR_FORBIDDEN,
-                                       "the store serves all organizations, so this needs an operator's key");
-}
-
 bool storage_collect(Core *core, const Ctx *ctx, const Caller *caller, CollectReport *report, GError **error)
 {
-    return check_operator(caller, error) && collect(core, ctx, 0, report, error);
+    return caller_require(caller, ROLE_OPERATOR, error) && collect(core, ctx, 0, report, error);
 }
 
 bool storage_check(Core *core, const Ctx *ctx, const Caller *caller, CheckReport *report, GError **error)
 {
-    return check_operator(caller, error) && store_check(core->store, ctx, open_roots, core, report, error);
+    return caller_require(caller, ROLE_OPERATOR, error) &&
+           store_check(core->store, ctx, open_roots, core, report, error);
 }
 
 static void collector_main(void *data)

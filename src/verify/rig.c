@@ -3,8 +3,8 @@
 #include "base/fs.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "core/api_keys.h"
 #include "core/lifecycle.h"
-#include "core/orgs.h"
 
 #include <string.h>
 
@@ -153,7 +153,7 @@ static bool start_server(Rig *rig, Config *config, GError **error)
     g_autofree char *url = g_strconcat("http://", address_format(address).text, NULL);
     g_autofree char *key_path = g_build_filename(rig->directory, FIRST_KEY_FILE, NULL);
     return g_file_get_contents(key_path, &rig->key, NULL, error) &&
-           orgs_authenticate(rig->core, ctx_background(), g_strchomp(rig->key), &rig->caller, error) &&
+           api_key_authenticate(rig->core, ctx_background(), g_strchomp(rig->key), &rig->caller, error) &&
            http_server_start(rig->http, error) && (rig->client = http_client_new(url, error));
 }
 

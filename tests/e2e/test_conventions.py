@@ -26,19 +26,18 @@ def unknown(prefix):
 
 def with_unknown_ids(pattern):
     proc = unknown("proc")
-    return pattern.format(
+    ids = dict(
         sandbox_id=unknown("sbx"),
         operation_id=unknown("op"),
         snapshot_id=unknown("snap"),
         process_id=proc,
         session_id=proc,
         build_id=unknown("bld"),
-        template="unknown",
-        tag="unknown",
-        secret_name="unknown",
+        api_key_id=unknown("key"),
         hash="0" * 64,
-        port=80,
+        port="80",
     )
+    return re.sub(r"{(\w+)}", lambda name: ids.get(name[1], "unknown"), pattern)
 
 
 def keyed():
@@ -195,7 +194,7 @@ class TestOrganizations:
             ("POST", "/v1/templates/{template}/builds"),
         )
         for method, pattern in KEYED:
-            if "{" in pattern and (method, pattern) not in creating:
+            if "{" in pattern and "/admin/" not in pattern and (method, pattern) not in creating:
                 response = neighbour.request(
                     method,
                     pattern.format(**ids, **snapshot),

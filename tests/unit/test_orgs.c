@@ -2,6 +2,7 @@
 #include "base/fs.h"
 #include "catalog/db.h"
 #include "catalog/idempotency_keys.h"
+#include "core/api_keys.h"
 #include "core/idempotency.h"
 #include "core/internal.h"
 #include "core/orgs.h"
@@ -58,8 +59,8 @@ static void log_in(Fixture *fixture)
     g_free(fixture->api_key);
     g_assert_true(g_file_get_contents(path, &fixture->api_key, NULL, NULL));
     g_assert_true(g_regex_match_simple("^berth_[0-9a-f]{40}\n\\z", fixture->api_key, 0, 0));
-    g_assert_true(orgs_authenticate(&fixture->core, ctx_background(), g_strchomp(fixture->api_key),
-                                    &fixture->caller, NULL));
+    g_assert_true(api_key_authenticate(&fixture->core, ctx_background(), g_strchomp(fixture->api_key),
+                                       &fixture->caller, NULL));
 }
 
 static void set_up(Fixture *fixture, const void *data)
@@ -112,7 +113,7 @@ static void test_authentication(Fixture *fixture, const void *data)
         g_autofree char *key = g_strdup_printf(cases[i].format, digits);
         Caller caller = { 0 };
         g_autoptr(GError) error = NULL;
-        g_assert_cmpint(orgs_authenticate(&fixture->core, ctx_background(), key, &caller, &error), ==,
+        g_assert_cmpint(api_key_authenticate(&fixture->core, ctx_background(), key, &caller, &error), ==,
                         cases[i].accepted);
         if (cases[i].accepted)
             g_assert_cmpmem(&caller, sizeof caller, &fixture->caller, sizeof caller);

@@ -3,8 +3,8 @@
 #include "api/e2b/call.h"
 #include "api/e2b/wording.h"
 #include "base/text.h"
+#include "core/api_keys.h"
 #include "core/idempotency.h"
-#include "core/orgs.h"
 
 #include <string.h>
 
@@ -43,7 +43,7 @@ static bool authenticate(E2bCall *call, GError **error)
     const char *authorization = http_exchange_header(call->http, "Authorization") ?: "";
     if (!key && g_ascii_strncasecmp(authorization, scheme, strlen(scheme)) == 0)
         key = authorization + strlen(scheme);
-    return key ? orgs_authenticate(call->core, call->ctx, key, &call->caller, error)
+    return key ? api_key_authenticate(call->core, call->ctx, key, &call->caller, error)
                : fail(error, BERTH_ERROR_UNAUTHORIZED,
                       "send an API key as X-API-KEY; `berth env` sets E2B_API_KEY");
 }
@@ -85,7 +85,9 @@ static bool serve(E2bCall *call, GError **error)
     const E2bRoute *route = call->match->target;
     if (route->flags & E2B_SIGNED)
         return route->handle(call, error);
-    g_autoptr(json_t) body = call->body = authenticate(call, error) && read_sandbox_id(call, error)
+    g_autoptr(json_t) body = call->body = authenticate(call, error) &&
+                                                  caller_require(&call->caller, route->role, error) &&
+                                                  read_sandbox_id(call, error)
                                               ? e2b_read_json(call->http, BODY_MAX_BYTES, error)
                                               : NULL;
     const char *key =

@@ -168,10 +168,10 @@ static bool get_status(E2bCall *call, GError **error)
 }
 
 const E2bRoute e2b_build_routes[] = {
-    { "POST", "/v3/templates", reserve },
-    { "GET", "/templates/{templateID}/files/{hash}", offer_upload },
-    { "PUT", "/templates/files/{hash}", take_upload, E2B_SIGNED },
-    { "POST", "/v2/templates/{templateID}/builds/{buildID}", start },
-    { "GET", "/templates/{templateID}/builds/{buildID}/status", get_status },
+    { "POST", "/v3/templates", reserve, ROLE_MEMBER },
+    { "GET", "/templates/{templateID}/files/{hash}", offer_upload, ROLE_MEMBER },
+    { "PUT", "/templates/files/{hash}", take_upload, ROLE_NONE, E2B_SIGNED },
+    { "POST", "/v2/templates/{templateID}/builds/{buildID}", start, ROLE_MEMBER },
+    { "GET", "/templates/{templateID}/builds/{buildID}/status", get_status, ROLE_READ_ONLY },
     { 0 },
 };

@@ -30,6 +30,7 @@ typedef enum {
 typedef struct {
     const char *method, *pattern; /* see http/router.h */
     E2bHandler *handle;
+    Role role; /* as in the native API's Route */
     unsigned flags;
 } E2bRoute;
 

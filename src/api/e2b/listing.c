@@ -144,7 +144,7 @@ static bool list_running(E2bCall *call, GError **error)
 }
 
 const E2bRoute e2b_listing_routes[] = {
-    { "GET", "/v2/sandboxes", list_sandboxes },
-    { "GET", "/sandboxes", list_running },
+    { "GET", "/v2/sandboxes", list_sandboxes, ROLE_READ_ONLY },
+    { "GET", "/sandboxes", list_running, ROLE_READ_ONLY },
     { 0 },
 };

@@ -38,9 +38,11 @@ static json_t *identity_json(const SandboxRow *row)
                      ENVD_VERSION);
 }
 
-/* Takes the object. */
+/* Takes the object. The tokens run commands, so a read-only key is given none. */
 static json_t *with_access(const E2bCall *call, const SandboxRow *row, json_t *given, GError **error)
 {
+    if (call->caller.role < ROLE_MEMBER)
+        return given;
     g_autoptr(json_t) object = given;
     Access access;
     if (!access_of_row(call->core, call->ctx, row, &access, error))
@@ -100,7 +102,11 @@ json_t *e2b_detail_json(const E2bCall *call, const SandboxRow *row, GError **err
     if (!policy)
         return NULL;
     json_t *object = e2b_listed_json(row);
-    json_object_set_new(object, "network", e2b_network_json(policy, terms));
+    json_t *network = e2b_network_json(policy, terms);
+    /* The value of a header may be a credential. */
+    if (call->caller.role < ROLE_MEMBER)
+        json_object_del(network, "rules");
+    json_object_set_new(object, "network", network);
     json_object_set_new(object, "allowInternetAccess",
                         terms->internet ? json_boolean(terms->internet == WISH_YES) : json_null());
     json_object_set_new(object, "lifecycle",

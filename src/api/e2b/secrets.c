@@ -71,10 +71,10 @@ static bool list_secrets(E2bCall *call, GError **error)
 }
 
 const E2bRoute e2b_secret_routes[] = {
-    { "POST", "/secrets", create_secret },
-    { "GET", "/secrets", list_secrets },
-    { "GET", "/secrets/{secretID}", get_secret },
-    { "POST", "/secrets/{secretID}", update_secret },
-    { "DELETE", "/secrets/{secretID}", delete_secret },
+    { "POST", "/secrets", create_secret, ROLE_MEMBER },
+    { "GET", "/secrets", list_secrets, ROLE_READ_ONLY },
+    { "GET", "/secrets/{secretID}", get_secret, ROLE_READ_ONLY },
+    { "POST", "/secrets/{secretID}", update_secret, ROLE_MEMBER },
+    { "DELETE", "/secrets/{secretID}", delete_secret, ROLE_MEMBER },
     { 0 },
 };

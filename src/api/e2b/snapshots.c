@@ -144,7 +144,7 @@ bool e2b_snapshots_forget(const E2bCall *call, const char *template_name, GError
 }
 
 const E2bRoute e2b_snapshot_routes[] = {
-    { "POST", "/sandboxes/{sandboxID}/snapshots", create_snapshot },
-    { "GET", "/snapshots", list_snapshots },
+    { "POST", "/sandboxes/{sandboxID}/snapshots", create_snapshot, ROLE_MEMBER },
+    { "GET", "/snapshots", list_snapshots, ROLE_READ_ONLY },
     { 0 },
 };

@@ -103,7 +103,7 @@ static bool get_logs(E2bCall *call, GError **error)
 }
 
 const E2bRoute e2b_telemetry_routes[] = {
-    { "GET", "/sandboxes/{sandboxID}/metrics", get_metrics },
-    { "GET", "/sandboxes/{sandboxID}/logs", get_logs },
+    { "GET", "/sandboxes/{sandboxID}/metrics", get_metrics, ROLE_READ_ONLY },
+    { "GET", "/sandboxes/{sandboxID}/logs", get_logs, ROLE_READ_ONLY },
     { 0 },
 };

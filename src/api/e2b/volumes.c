@@ -7,9 +7,9 @@ static bool refuse(E2bCall *call, GError **error)
 }
 
 const E2bRoute e2b_volume_routes[] = {
-    { "GET", "/volumes", refuse },
-    { "POST", "/volumes", refuse },
-    { "GET", "/volumes/{volumeID}", refuse },
-    { "DELETE", "/volumes/{volumeID}", refuse },
+    { "GET", "/volumes", refuse, ROLE_READ_ONLY },
+    { "POST", "/volumes", refuse, ROLE_MEMBER },
+    { "GET", "/volumes/{volumeID}", refuse, ROLE_READ_ONLY },
+    { "DELETE", "/volumes/{volumeID}", refuse, ROLE_MEMBER },
     { 0 },
 };

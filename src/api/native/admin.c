@@ -42,7 +42,7 @@ static bool collect_store(Request *request, GError **error)
 }
 
 const Route admin_routes[] = {
-    { "POST", "/admin/store:check", check_store, ROUTE_READ_ONLY },
-    { "POST", "/admin/store:collect", collect_store },
+    { "POST", "/admin/store:check", check_store, ROLE_OPERATOR, ROUTE_READ_ONLY },
+    { "POST", "/admin/store:collect", collect_store, ROLE_OPERATOR },
     { 0 },
 };

@@ -11,8 +11,19 @@
 static const char *const prefixes[] = { "/v1/", "/api/v1/" };
 
 static const Route *const versioned_tables[] = {
-    sandbox_routes, snapshot_routes, template_routes, build_routes,   admin_routes,  command_routes,
-    attach_routes,  process_routes,  file_routes,     network_routes, secret_routes, port_routes,
+    sandbox_routes,      //
+    snapshot_routes,     //
+    template_routes,     //
+    build_routes,        //
+    admin_routes,        //
+    organization_routes, //
+    command_routes,      //
+    attach_routes,       //
+    process_routes,      //
+    file_routes,         //
+    network_routes,      //
+    secret_routes,       //
+    port_routes,         //
 };
 
 struct NativeApi {

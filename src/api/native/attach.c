@@ -227,6 +227,6 @@ static bool attach(Request *request, GError **error)
 }
 
 const Route attach_routes[] = {
-    { "GET", "/sessions/{session_id}/attach", attach, ROUTE_ATTACH_TOKEN },
+    { "GET", "/sessions/{session_id}/attach", attach, ROLE_NONE, ROUTE_ATTACH_TOKEN },
     { 0 },
 };

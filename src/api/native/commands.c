@@ -113,8 +113,9 @@ static bool get_events(Request *request, GError **error)
 }
 
 const Route command_routes[] = {
-    { "POST", "/sandboxes/{sandbox_id}:exec", exec_command, .body_max_bytes = EXEC_BODY_MAX_BYTES },
-    { "POST", "/sandboxes/{sandbox_id}/commands", create_command, ROUTE_FAILS_CLEANLY },
-    { "GET", "/sessions/{session_id}/events", get_events, ROUTE_ATTACH_TOKEN },
+    { "POST", "/sandboxes/{sandbox_id}:exec", exec_command, ROLE_MEMBER,
+      .body_max_bytes = EXEC_BODY_MAX_BYTES },
+    { "POST", "/sandboxes/{sandbox_id}/commands", create_command, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
+    { "GET", "/sessions/{session_id}/events", get_events, ROLE_NONE, ROUTE_ATTACH_TOKEN },
     { 0 },
 };

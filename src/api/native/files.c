@@ -240,12 +240,12 @@ static bool download(Request *request, GError **error)
 }
 
 const Route file_routes[] = {
-    { "GET", "/sandboxes/{sandbox_id}/files", download },
-    { "PUT", "/sandboxes/{sandbox_id}/files", upload, ROUTE_RAW_BODY },
-    { "POST", "/sandboxes/{sandbox_id}/files:stat", stat_file, ROUTE_READ_ONLY },
-    { "POST", "/sandboxes/{sandbox_id}/files:list", list_directory, ROUTE_READ_ONLY },
-    { "POST", "/sandboxes/{sandbox_id}/files:mkdir", make_directory },
-    { "POST", "/sandboxes/{sandbox_id}/files:remove", remove_file },
-    { "POST", "/sandboxes/{sandbox_id}/files:rename", rename_file },
+    { "GET", "/sandboxes/{sandbox_id}/files", download, ROLE_MEMBER },
+    { "PUT", "/sandboxes/{sandbox_id}/files", upload, ROLE_MEMBER, ROUTE_RAW_BODY },
+    { "POST", "/sandboxes/{sandbox_id}/files:stat", stat_file, ROLE_MEMBER, ROUTE_READ_ONLY },
+    { "POST", "/sandboxes/{sandbox_id}/files:list", list_directory, ROLE_MEMBER, ROUTE_READ_ONLY },
+    { "POST", "/sandboxes/{sandbox_id}/files:mkdir", make_directory, ROLE_MEMBER },
+    { "POST", "/sandboxes/{sandbox_id}/files:remove", remove_file, ROLE_MEMBER },
+    { "POST", "/sandboxes/{sandbox_id}/files:rename", rename_file, ROLE_MEMBER },
     { 0 },
 };

@@ -17,6 +17,7 @@ native_api_dep = declare_dependency(
     'fields.c',
     'files.c',
     'network_policy.c',
+    'organizations.c',
     'page.c',
     'ports.c',
     'processes.c',

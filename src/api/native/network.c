@@ -155,8 +155,8 @@ static bool list_profiles(Request *request, GError **error)
 }
 
 const Route network_routes[] = {
-    { "GET", "/sandboxes/{sandbox_id}/network_policy", get_policy },
-    { "GET", "/sandboxes/{sandbox_id}/egress", list_egress },
-    { "GET", "/profiles", list_profiles },
+    { "GET", "/sandboxes/{sandbox_id}/network_policy", get_policy, ROLE_MEMBER },
+    { "GET", "/sandboxes/{sandbox_id}/egress", list_egress, ROLE_READ_ONLY },
+    { "GET", "/profiles", list_profiles, ROLE_READ_ONLY },
     { 0 },
 };

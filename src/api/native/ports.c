@@ -78,9 +78,9 @@ static bool tunnel(Request *request, GError **error)
 }
 
 const Route port_routes[] = {
-    { "GET", "/sandboxes/{sandbox_id}/ports", list_ports },
-    { "POST", "/sandboxes/{sandbox_id}/ports/{port}/open", open_port, ROUTE_FAILS_CLEANLY },
-    { "POST", "/sandboxes/{sandbox_id}/ports/{port}/close", close_port, ROUTE_FAILS_CLEANLY },
-    { "GET", "/sandboxes/{sandbox_id}/ports/{port}/tunnel", tunnel },
+    { "GET", "/sandboxes/{sandbox_id}/ports", list_ports, ROLE_READ_ONLY },
+    { "POST", "/sandboxes/{sandbox_id}/ports/{port}/open", open_port, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
+    { "POST", "/sandboxes/{sandbox_id}/ports/{port}/close", close_port, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
+    { "GET", "/sandboxes/{sandbox_id}/ports/{port}/tunnel", tunnel, ROLE_MEMBER },
     { 0 },
 };

@@ -115,10 +115,11 @@ static bool get_stats(Request *request, GError **error)
 }
 
 const Route process_routes[] = {
-    { "GET", "/sandboxes/{sandbox_id}/processes", list_processes },
-    { "GET", "/sandboxes/{sandbox_id}/processes/{process_id}", get_process },
-    { "POST", "/sandboxes/{sandbox_id}/processes/{process_id}:kill", kill_process, ROUTE_FAILS_CLEANLY },
-    { "POST", "/sandboxes/{sandbox_id}/processes/{process_id}:signal", signal_process },
-    { "GET", "/sandboxes/{sandbox_id}/stats", get_stats },
+    { "GET", "/sandboxes/{sandbox_id}/processes", list_processes, ROLE_MEMBER },
+    { "GET", "/sandboxes/{sandbox_id}/processes/{process_id}", get_process, ROLE_MEMBER },
+    { "POST", "/sandboxes/{sandbox_id}/processes/{process_id}:kill", kill_process, ROLE_MEMBER,
+      ROUTE_FAILS_CLEANLY },
+    { "POST", "/sandboxes/{sandbox_id}/processes/{process_id}:signal", signal_process, ROLE_MEMBER },
+    { "GET", "/sandboxes/{sandbox_id}/stats", get_stats, ROLE_READ_ONLY },
     { 0 },
 };

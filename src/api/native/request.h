@@ -4,6 +4,7 @@
 
 #include "api/native/fields.h"
 #include "base/stream.h"
+#include "catalog/tenants.h"
 #include "core/core.h"
 #include "http/exchange.h"
 #include "http/router.h"
@@ -23,9 +24,11 @@ typedef struct {
     const char *bearer; /* the Authorization header's token, or NULL */
     Caller caller;      /* zero on a ROUTE_ATTACH_TOKEN route */
 
-    /* From {sandbox_id}, {operation_id}, {snapshot_id}, {build_id}, and {process_id} or {session_id} in the
-     * pattern. */
-    Uuid sandbox, operation, snapshot, build, process;
+    /* From {sandbox_id}, {operation_id}, {snapshot_id}, {build_id}, {api_key_id}, and {process_id} or
+     * {session_id} in the pattern. */
+    Uuid sandbox, operation, snapshot, build, api_key, process;
+    /* From {organization}. It is the caller's own, unless the caller is an operator. */
+    TenantRow organization;
     uint16_t port;      /* from {port} */
     const char *secret; /* from {secret_name}, or NULL */
 

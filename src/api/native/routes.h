@@ -25,12 +25,17 @@ typedef enum {
     /* The body holds a secret, so no error quotes it, and Idempotency-Key, which keeps a hash of it, does not
      * apply. */
     ROUTE_SECRET_BODY = 1 << 5,
+    /* The answer holds a secret that is never stored, so Idempotency-Key does not apply. */
+    ROUTE_SECRET_ANSWER = 1 << 6,
 } RouteFlags;
 
 typedef struct {
     const char *method;
     const char *pattern; /* see http/router.h, and Request for the ids that are parsed */
     RouteHandler *handle;
+    /* The weakest that may use it, which openapi.json repeats as x-role. ROLE_NONE refuses every key, and is
+     * for the routes that need none. ROLE_READ_ONLY must change nothing, wake nothing, and show no token. */
+    Role role;
     unsigned flags;
     size_t body_max_bytes; /* of JSON; 0 is the default */
 } Route;
@@ -42,6 +47,7 @@ extern const Route snapshot_routes[];
 extern const Route template_routes[];
 extern const Route build_routes[];
 extern const Route admin_routes[];
+extern const Route organization_routes[];
 extern const Route command_routes[];
 extern const Route attach_routes[];
 extern const Route process_routes[];

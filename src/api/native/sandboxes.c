@@ -108,11 +108,11 @@ static bool list_sandboxes(Request *request, GError **error)
 }
 
 const Route sandbox_routes[] = {
-    { "POST", "/sandboxes", create_sandbox, ROUTE_FAILS_CLEANLY },
-    { "GET", "/sandboxes", list_sandboxes },
-    { "GET", "/sandboxes/{sandbox_id}", get_sandbox },
-    { "PATCH", "/sandboxes/{sandbox_id}", update_sandbox, ROUTE_FAILS_CLEANLY },
-    { "DELETE", "/sandboxes/{sandbox_id}", delete_sandbox, ROUTE_FAILS_CLEANLY },
-    { "GET", "/operations/{operation_id}", get_operation },
+    { "POST", "/sandboxes", create_sandbox, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
+    { "GET", "/sandboxes", list_sandboxes, ROLE_READ_ONLY },
+    { "GET", "/sandboxes/{sandbox_id}", get_sandbox, ROLE_READ_ONLY },
+    { "PATCH", "/sandboxes/{sandbox_id}", update_sandbox, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
+    { "DELETE", "/sandboxes/{sandbox_id}", delete_sandbox, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
+    { "GET", "/operations/{operation_id}", get_operation, ROLE_READ_ONLY },
     { 0 },
 };

@@ -75,9 +75,9 @@ static bool list_secrets(Request *request, GError **error)
 }
 
 const Route secret_routes[] = {
-    { "GET", "/secrets", list_secrets },
-    { "PUT", "/secrets/{secret_name}", put_secret, ROUTE_SECRET_BODY },
-    { "GET", "/secrets/{secret_name}", get_secret },
-    { "DELETE", "/secrets/{secret_name}", delete_secret, ROUTE_FAILS_CLEANLY },
+    { "GET", "/secrets", list_secrets, ROLE_READ_ONLY },
+    { "PUT", "/secrets/{secret_name}", put_secret, ROLE_MEMBER, ROUTE_SECRET_BODY },
+    { "GET", "/secrets/{secret_name}", get_secret, ROLE_READ_ONLY },
+    { "DELETE", "/secrets/{secret_name}", delete_secret, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
     { 0 },
 };

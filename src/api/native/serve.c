@@ -3,8 +3,9 @@
 #include "api/native/body.h"
 #include "api/native/errors.h"
 #include "catalog/templates.h"
+#include "core/api_keys.h"
 #include "core/idempotency.h"
-#include "core/orgs.h"
+#include "core/tenants.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -29,7 +30,18 @@ static bool authenticate(Request *request, const Route *route, GError **error)
     if (!request->bearer)
         return fail(error, BERTH_ERROR_UNAUTHORIZED,
                     "send an API key as \"Authorization: Bearer KEY\"; `berth env` prints the first one");
-    return orgs_authenticate(request->core, request->ctx, request->bearer, &request->caller, error);
+    return api_key_authenticate(request->core, request->ctx, request->bearer, &request->caller, error) &&
+           caller_require(&request->caller, route->role, error);
+}
+
+static bool find_organization(Request *request, GError **error)
+{
+    const char *reference = http_match_param(request->match, "organization");
+    g_autofree TenantRow *row =
+        reference ? tenant_find(request->core, request->ctx, &request->caller, reference, error) : NULL;
+    if (row)
+        request->organization = *row;
+    return row || !reference;
 }
 
 static bool read_id(const HttpMatch *match, const char *name, const char *prefix, Uuid *id, GError **error)
@@ -57,6 +69,7 @@ static bool read_ids(Request *request, const HttpMatch *match, GError **error)
            read_id(match, "operation_id", ID_OPERATION, &request->operation, error) &&
            read_id(match, "snapshot_id", ID_SNAPSHOT, &request->snapshot, error) &&
            read_id(match, "build_id", ID_BUILD, &request->build, error) &&
+           read_id(match, "api_key_id", ID_API_KEY, &request->api_key, error) &&
            read_id(match, "process_id", ID_PROCESS, &request->process, error) &&
            read_id(match, "session_id", ID_PROCESS, &request->process, error);
 }
@@ -141,8 +154,8 @@ static bool handle_once(Request *request, const Route *route, const char *target
 static const char *find_idempotency_key(const Request *request, const Route *route)
 {
     if (g_str_equal(route->method, "GET") ||
-        (route->flags &
-         (ROUTE_READ_ONLY | ROUTE_RAW_BODY | ROUTE_SECRET_BODY | ROUTE_ATTACH_TOKEN | ROUTE_PUBLIC)))
+        (route->flags & (ROUTE_READ_ONLY | ROUTE_RAW_BODY | ROUTE_SECRET_BODY | ROUTE_SECRET_ANSWER |
+                         ROUTE_ATTACH_TOKEN | ROUTE_PUBLIC)))
         return NULL;
     return http_exchange_header(request->http, IDEMPOTENCY_HEADER);
 }
@@ -152,7 +165,7 @@ bool route_serve(Request *request, const HttpMatch *match, const char *target, G
     const Route *route = match->target;
     request->match = match;
     if (!authenticate(request, route, error) || !read_ids(request, match, error) ||
-        !read_port(match, &request->port, error))
+        !read_port(match, &request->port, error) || !find_organization(request, error))
         return false;
 
     g_autoptr(json_t) body = NULL;

@@ -24,7 +24,7 @@ static bool get_openapi(Request *request, GError **error)
 }
 
 const Route service_routes[] = {
-    { "GET", "/healthz", get_health, ROUTE_PUBLIC },
-    { "GET", "/openapi.json", get_openapi, ROUTE_PUBLIC },
+    { "GET", "/healthz", get_health, ROLE_NONE, ROUTE_PUBLIC },
+    { "GET", "/openapi.json", get_openapi, ROLE_NONE, ROUTE_PUBLIC },
     { 0 },
 };

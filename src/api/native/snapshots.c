@@ -113,15 +113,15 @@ static bool delete_snapshot(Request *request, GError **error)
 }
 
 const Route snapshot_routes[] = {
-    { "POST", "/sandboxes/{sandbox_id}:pause", pause_sandbox, ROUTE_FAILS_CLEANLY },
-    { "POST", "/sandboxes/{sandbox_id}:suspend", suspend_sandbox, ROUTE_FAILS_CLEANLY },
-    { "POST", "/sandboxes/{sandbox_id}:wake", wake_sandbox, ROUTE_FAILS_CLEANLY },
-    { "POST", "/sandboxes/{sandbox_id}:checkpoint", checkpoint_sandbox, ROUTE_FAILS_CLEANLY },
-    { "POST", "/sandboxes/{sandbox_id}:fork", fork_sandbox, ROUTE_FAILS_CLEANLY },
-    { "POST", "/sandboxes/{sandbox_id}:rollback", roll_back_sandbox, ROUTE_FAILS_CLEANLY },
-    { "GET", "/sandboxes/{sandbox_id}/snapshots", list_sandbox_snapshots },
-    { "GET", "/snapshots", list_snapshots },
-    { "GET", "/snapshots/{snapshot_id}", get_snapshot },
-    { "DELETE", "/snapshots/{snapshot_id}", delete_snapshot, ROUTE_FAILS_CLEANLY },
+    { "POST", "/sandboxes/{sandbox_id}:pause", pause_sandbox, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
+    { "POST", "/sandboxes/{sandbox_id}:suspend", suspend_sandbox, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
+    { "POST", "/sandboxes/{sandbox_id}:wake", wake_sandbox, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
+    { "POST", "/sandboxes/{sandbox_id}:checkpoint", checkpoint_sandbox, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
+    { "POST", "/sandboxes/{sandbox_id}:fork", fork_sandbox, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
+    { "POST", "/sandboxes/{sandbox_id}:rollback", roll_back_sandbox, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
+    { "GET", "/sandboxes/{sandbox_id}/snapshots", list_sandbox_snapshots, ROLE_READ_ONLY },
+    { "GET", "/snapshots", list_snapshots, ROLE_READ_ONLY },
+    { "GET", "/snapshots/{snapshot_id}", get_snapshot, ROLE_READ_ONLY },
+    { "DELETE", "/snapshots/{snapshot_id}", delete_snapshot, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
     { 0 },
 };

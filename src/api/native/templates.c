@@ -88,11 +88,11 @@ static bool delete_tag(Request *request, GError **error)
 }
 
 const Route template_routes[] = {
-    { "GET", "/templates", list_templates },
-    { "GET", "/templates/{template}", get_template },
-    { "PATCH", "/templates/{template}", update_template },
-    { "DELETE", "/templates/{template}", delete_template, ROUTE_FAILS_CLEANLY },
-    { "PUT", "/templates/{template}/tags/{tag}", put_tag },
-    { "DELETE", "/templates/{template}/tags/{tag}", delete_tag, ROUTE_FAILS_CLEANLY },
+    { "GET", "/templates", list_templates, ROLE_READ_ONLY },
+    { "GET", "/templates/{template}", get_template, ROLE_READ_ONLY },
+    { "PATCH", "/templates/{template}", update_template, ROLE_MEMBER },
+    { "DELETE", "/templates/{template}", delete_template, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
+    { "PUT", "/templates/{template}/tags/{tag}", put_tag, ROLE_MEMBER },
+    { "DELETE", "/templates/{template}/tags/{tag}", delete_tag, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
     { 0 },
 };

@@ -1,21 +1,48 @@
-import hashlib
-import os
-import sqlite3
-import uuid
-from contextlib import closing, contextmanager
+"""Organizations, and clients that have their keys."""
 
-from .client import Client
+import uuid
+from contextlib import ExitStack, contextmanager
+
+from .client import Client, expect
+from .sandbox import Sandbox
+
+
+class Organization:
+    """A new organization on a server. `api` is a client with an admin's key. As a context manager, it deletes
+    its sandboxes at the end."""
+
+    def __init__(self, server, name=None):
+        self.server = server
+        self.name = name or f"org-{uuid.uuid4()}"
+        self.id = expect(server.api.post("/v1/admin/organizations", json={"name": self.name}), 201)["id"]
+        self.path = f"/v1/admin/organizations/{self.id}"
+        self._clients = ExitStack()
+        self.api = self.client("admin")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with self._clients:
+            # The server may have been restarted on another port.
+            self.api.base_url = self.server.url
+            for sandbox in self.api.list_all("/v1/sandboxes"):
+                Sandbox(self.api, sandbox["id"]).delete()
+
+    def client(self, role, **fields):
+        """One with a new key, which it also has as `key` and `key_id`."""
+        body = {"name": role, "role": role, **fields}
+        made = expect(self.server.api.post(f"{self.path}/api-keys", json=body), 201)
+        client = self._clients.enter_context(Client(self.server.url, made["secret"]))
+        client.key, client.key_id = made["secret"], made["api_key"]["id"]
+        return client
+
+    def create(self, **fields):
+        return Sandbox.create(self.api, **fields)
 
 
 @contextmanager
 def neighbour_of(server):
-    """No route makes keys, so this writes one for the other organization into the server's catalog."""
-    secret = os.urandom(20)
-    with closing(sqlite3.connect(server.data_dir / "catalog.db", timeout=60)) as catalog, catalog:
-        catalog.execute(
-            "INSERT INTO api_keys (id, org, hash, role, created_us) SELECT ?, id, ?, 'operator', 1"
-            " FROM organizations WHERE id NOT IN (SELECT org FROM api_keys)",
-            (uuid.uuid4().bytes, hashlib.sha256(secret).digest()),
-        )
-    with Client(server.url, f"berth_{secret.hex()}") as client:
-        yield client
+    """A client with an admin's key of another organization."""
+    with Organization(server) as other:
+        yield other.api

@@ -1,0 +1,47 @@
+/* The groups of `berth admin`.
+ *
+ * A group is a `const CliCommand cli_admin_NAME`, named "admin NAME", in a file of its own. It is declared
+ * below and listed in admin.c. Its function may be like any command's, but most only call admin_run(). */
+#pragma once
+
+#include "cli/cli.h"
+#include "cli/listing.h"
+#include "cli/remote.h"
+
+extern const CliCommand cli_admin_org;
+extern const CliCommand cli_admin_api_key;
+extern const CliCommand cli_admin_store;
+
+/* What an action is given. */
+typedef struct {
+    Remote *remote;
+    char **operands; /* those after the action's name; ends with NULL */
+    bool json;
+    const char *org; /* from --org, or "self" */
+    void *flags;     /* the group's own */
+} Admin;
+
+typedef struct {
+    const char *name;
+    unsigned min_operands, max_operands;
+    int (*run)(const Admin *admin, GError **error); /* gives the exit status, or CLI_FAILED */
+} AdminAction;
+
+typedef struct {
+    const AdminAction *actions;  /* ends with an empty row. One named "" is for when no action is given */
+    const GOptionEntry *options; /* besides --json and --data-dir; or NULL */
+    void *flags;                 /* what those fill in */
+    bool takes_org;              /* offers --org */
+} AdminGroup;
+
+/* Parses the options, finds the server, and runs the action that the first operand names. */
+int admin_run(CliCall *call, const AdminGroup *group, GError **error);
+
+/* The path of the organization that --org names, followed by `rest`. */
+char *admin_org_target(const Admin *admin, const char *rest);
+/* remote_call() on that path. */
+json_t *admin_org_call(const Admin *admin, const char *method, const char *rest, const json_t *body,
+                       GError **error);
+/* Takes an answer, which is NULL after a failure, and prints it: as JSON after --json, or else with `print`.
+ * Gives the exit status. */
+int admin_show(const Admin *admin, json_t *answer, TableFunc *print);
