@@ -15,7 +15,8 @@ typedef struct {
 } Pool;
 
 struct Catalog {
-    Pool readers, writers;
+    Pool pools[DB_POOL_COUNT];
+    DbPool apart; /* which pool txn_begin_apart() uses */
     GDestroyNotify stop;
     void *stop_data;
 };
@@ -23,9 +24,9 @@ struct Catalog {
 Catalog *catalog_new(GDestroyNotify stop, void *data)
 {
     Catalog *catalog = g_new(Catalog, 1);
-    *catalog = (Catalog){ .stop = stop, .stop_data = data };
-    pthread_mutex_init(&catalog->readers.lock, NULL);
-    pthread_mutex_init(&catalog->writers.lock, NULL);
+    *catalog = (Catalog){ .apart = DB_POOL_WRITERS, .stop = stop, .stop_data = data };
+    for (int i = 0; i < DB_POOL_COUNT; i++)
+        pthread_mutex_init(&catalog->pools[i].lock, NULL);
     return catalog;
 }
 
@@ -39,19 +40,22 @@ static void pool_clear(Pool *pool)
 void catalog_close(Catalog *catalog)
 {
     catalog->stop(catalog->stop_data);
-    pool_clear(&catalog->readers);
-    pool_clear(&catalog->writers);
+    for (int i = 0; i < DB_POOL_COUNT; i++)
+        pool_clear(&catalog->pools[i]);
     g_free(catalog);
 }
 
-static Pool *pool_for(Catalog *catalog, TxnMode mode)
+void catalog_add_connection(Catalog *catalog, DbConnection *connection, DbPool pool)
 {
-    return mode == TXN_READ ? &catalog->readers : &catalog->writers;
+    connection->pool = pool;
+    if (pool == DB_POOL_APART)
+        catalog->apart = pool;
+    catalog_put_connection(catalog, connection);
 }
 
-DbConnection *catalog_take_connection(Catalog *catalog, const Ctx *ctx, TxnMode mode, GError **error)
+DbConnection *catalog_take_connection(Catalog *catalog, const Ctx *ctx, DbPool from, GError **error)
 {
-    Pool *pool = pool_for(catalog, mode);
+    Pool *pool = &catalog->pools[from];
     Waiter waiter = { 0 };
     {
         hold_lock(&pool->lock);
@@ -73,9 +77,9 @@ DbConnection *catalog_take_connection(Catalog *catalog, const Ctx *ctx, TxnMode 
     return waiter.connection;
 }
 
-void catalog_put_connection(Catalog *catalog, DbConnection *connection, TxnMode mode)
+void catalog_put_connection(Catalog *catalog, DbConnection *connection)
 {
-    Pool *pool = pool_for(catalog, mode);
+    Pool *pool = &catalog->pools[connection->pool];
     hold_lock(&pool->lock);
     Waiter *waiter = g_queue_pop_head(&pool->waiters);
     if (waiter) {
@@ -86,26 +90,41 @@ void catalog_put_connection(Catalog *catalog, DbConnection *connection, TxnMode 
     }
 }
 
+static Txn *begin(Txn plan, GError **error)
+{
+    DbPool writers = plan.scope == TXN_SCOPE_APART ? plan.catalog->apart : DB_POOL_WRITERS;
+    plan.connection = catalog_take_connection(plan.catalog, plan.ctx, plan.mode == TXN_READ ? DB_POOL_READERS : writers, error);
+    if (!plan.connection)
+        return NULL;
+    g_autoptr(Txn) txn = g_memdup2(&plan, sizeof plan);
+    return txn->connection->driver->begin(txn, error) ? g_steal_pointer(&txn) : NULL;
+}
+
 Txn *txn_begin(Catalog *catalog, const Ctx *ctx, TxnMode mode, GError **error)
 {
-    DbConnection *connection = catalog_take_connection(catalog, ctx, mode, error);
-    if (!connection)
-        return NULL;
-    g_autoptr(Txn) txn = g_new(Txn, 1);
-    *txn = (Txn){ catalog, mode, connection };
-    return connection->driver->begin(connection, mode, error) ? g_steal_pointer(&txn) : NULL;
+    return begin((Txn){ catalog, ctx, mode, TXN_SCOPE_ALL }, error);
+}
+
+Txn *txn_begin_org(Catalog *catalog, const Ctx *ctx, TxnMode mode, const Uuid *org, GError **error)
+{
+    return begin((Txn){ catalog, ctx, mode, TXN_SCOPE_ORG, *org }, error);
+}
+
+Txn *txn_begin_apart(Catalog *catalog, const Ctx *ctx, TxnMode mode, const Uuid *subject, GError **error)
+{
+    return begin((Txn){ catalog, ctx, mode, TXN_SCOPE_APART, *subject }, error);
 }
 
 static void txn_end(Txn *txn, bool committed)
 {
     if (!committed)
         txn->connection->driver->rollback(txn->connection);
-    catalog_put_connection(txn->catalog, g_steal_pointer(&txn->connection), txn->mode);
+    catalog_put_connection(txn->catalog, g_steal_pointer(&txn->connection));
 }
 
 bool txn_commit(Txn *txn, GError **error)
 {
-    bool committed = txn->connection->driver->commit(txn->connection, error);
+    bool committed = txn->connection->driver->commit(txn, error);
     txn_end(txn, committed);
     return committed;
 }

@@ -17,18 +17,18 @@ DbValue db_int(int64_t number)
 
 DbValue db_text(const char *text)
 {
-    return text ? (DbValue){ .type = DB_TEXT, .data = text, .size = strlen(text) } : (DbValue){ DB_NULL };
+    return text ? (DbValue){ .type = DB_TEXT, .data = text, .size = strlen(text) } : (DbValue){ .null_of = DB_TEXT };
 }
 
 DbValue db_blob(const void *data, size_t size)
 {
-    return data ? (DbValue){ .type = DB_BLOB, .data = data, .size = size } : (DbValue){ DB_NULL };
+    return data ? (DbValue){ .type = DB_BLOB, .data = data, .size = size } : (DbValue){ .null_of = DB_BLOB };
 }
 
 DbValue db_bytes(GBytes *bytes)
 {
     if (!bytes)
-        return (DbValue){ DB_NULL };
+        return db_blob(NULL, 0);
     size_t size;
     const void *data = g_bytes_get_data(bytes, &size);
     return db_blob(data ? data : "", size);
@@ -109,15 +109,20 @@ json_t *db_read_json(DbRow *row)
     return json;
 }
 
-static int64_t run(Txn *txn, const char *sql, DbArgs args, DbVisitor *visit, void *data, GError **error)
+int64_t db_run(Txn *txn, const DbStatement *statement, GError **error)
 {
     g_assert(txn->connection);
-    return txn->connection->driver->run(txn->connection, sql, args, visit, data, error);
+    return statement->times > 0 ? txn->connection->driver->run(txn, statement, error) : 0;
+}
+
+int64_t db_change_each(Txn *txn, const char *sql, DbArgs args, size_t times, GError **error)
+{
+    return db_run(txn, &(DbStatement){ sql, args, times }, error);
 }
 
 int64_t db_change(Txn *txn, const char *sql, DbArgs args, GError **error)
 {
-    return run(txn, sql, args, NULL, NULL, error);
+    return db_change_each(txn, sql, args, 1, error);
 }
 
 bool db_exec(Txn *txn, const char *sql, DbArgs args, GError **error)
@@ -140,11 +145,17 @@ static bool collect(void *data, const DbValue *columns, size_t count, GError **e
                 collector->type->noun, row.damaged_column);
 }
 
-GPtrArray *db_list(Txn *txn, const DbRowType *type, const char *sql, DbArgs args, GError **error)
+GPtrArray *db_list_each(Txn *txn, const DbRowType *type, const char *sql, DbArgs args, size_t times, GError **error)
 {
     g_autoptr(GPtrArray) rows = g_ptr_array_new_with_free_func(type->free);
     Collector collector = { type, rows };
-    return run(txn, sql, args, collect, &collector, error) >= 0 ? g_steal_pointer(&rows) : NULL;
+    DbStatement statement = { sql, args, times, collect, &collector };
+    return db_run(txn, &statement, error) >= 0 ? g_steal_pointer(&rows) : NULL;
+}
+
+GPtrArray *db_list(Txn *txn, const DbRowType *type, const char *sql, DbArgs args, GError **error)
+{
+    return db_list_each(txn, type, sql, args, 1, error);
 }
 
 void *db_get(Txn *txn, const DbRowType *type, const char *name, const char *sql, DbArgs args, GError **error)

@@ -8,35 +8,68 @@ typedef struct DbConnection DbConnection;
 /* The columns live until it returns. False stops the statement, which then fails. */
 typedef bool DbVisitor(void *data, const DbValue *columns, size_t count, GError **error);
 
+typedef struct {
+    const char *sql;
+    DbArgs args; /* of the first time; those of the others follow them */
+    size_t times;
+    DbVisitor *visit; /* is given each row of the results, unless it is NULL */
+    void *data;
+} DbStatement;
+
+static inline DbArgs db_statement_args(const DbStatement *statement, size_t time)
+{
+    DbArgs args = statement->args;
+    return time == 0 ? args : (DbArgs){ args.values + time * args.count, args.count };
+}
+
+/* Returns how many rows an INSERT, UPDATE or DELETE changed, or -1 on failure. */
+int64_t db_run(Txn *txn, const DbStatement *statement, GError **error);
+
 /* One thread at a time uses a connection. */
 typedef struct {
-    bool (*begin)(DbConnection *connection, TxnMode mode, GError **error);
-    bool (*commit)(DbConnection *connection, GError **error);
+    bool (*begin)(const Txn *txn, GError **error);
+    bool (*commit)(const Txn *txn, GError **error);
     /* Also follows a `begin` or a `commit` that has failed. */
     void (*rollback)(DbConnection *connection);
-    /* Gives each row of the result to `visit`, unless that is NULL. Returns how many rows an INSERT, UPDATE
-     * or DELETE changed, or -1 on failure. */
-    int64_t (*run)(DbConnection *connection, const char *sql, DbArgs args, DbVisitor *visit, void *data,
-                   GError **error);
+    int64_t (*run)(const Txn *txn, const DbStatement *statement, GError **error);
     void (*close)(DbConnection *connection);
 } DbDriver;
 
+typedef enum {
+    DB_POOL_READERS,
+    DB_POOL_WRITERS,
+    DB_POOL_APART, /* if this has no connections, txn_begin_apart() uses the writers' */
+    DB_POOL_COUNT,
+} DbPool;
+
 struct DbConnection {
     const DbDriver *driver;
+    DbPool pool;
 };
+
+/* With whom a writer takes turns. */
+typedef enum {
+    TXN_SCOPE_ALL,
+    TXN_SCOPE_ORG,
+    TXN_SCOPE_APART,
+} TxnScope;
 
 struct Txn {
     Catalog *catalog;
+    const Ctx *ctx;
     TxnMode mode;
+    TxnScope scope;
+    Uuid subject;
     DbConnection *connection; /* NULL once it has ended */
 };
 
 /* With no connections yet. catalog_close() calls `stop(data)` before it closes them. */
 Catalog *catalog_new(GDestroyNotify stop, void *data);
-/* Waits, first come first served, for an idle connection that suits the mode. */
-DbConnection *catalog_take_connection(Catalog *catalog, const Ctx *ctx, TxnMode mode, GError **error);
-/* Gives back one that was taken for this mode, or adds a new one. */
-void catalog_put_connection(Catalog *catalog, DbConnection *connection, TxnMode mode);
+/* Before the catalog is in use. */
+void catalog_add_connection(Catalog *catalog, DbConnection *connection, DbPool pool);
+/* Waits, first come first served, for an idle connection. */
+DbConnection *catalog_take_connection(Catalog *catalog, const Ctx *ctx, DbPool from, GError **error);
+void catalog_put_connection(Catalog *catalog, DbConnection *connection);
 
 /* Brings the schema up to date. Fails with UNSUPPORTED if a newer Berth wrote it. */
 bool schema_migrate(Catalog *catalog, GError **error);

@@ -1,4 +1,6 @@
 catalog_deps = [base_dep, dependency('sqlite3', version: '>= 3.36', include_type: 'system')]
+# Its headers alone: the library is loaded when it is needed.
+libpq = dependency('libpq', version: '>= 14', include_type: 'system').partial_dependency(compile_args: true)
 catalog_sources = files(
   'api_keys.c',
   'bases.c',
@@ -9,10 +11,14 @@ catalog_sources = files(
   'egress_pages.c',
   'idempotency_keys.c',
   'installation.c',
+  'libpq.c',
   'operations.c',
   'organizations.c',
   'packs.c',
   'ports.c',
+  'postgres.c',
+  'postgres_link.c',
+  'postgres_values.c',
   'roots.c',
   'sandboxes.c',
   'schema.c',
@@ -27,5 +33,5 @@ catalog_sources = files(
 )
 
 catalog_dep = declare_dependency(
-  link_with: static_library('catalog', catalog_sources, dependencies: catalog_deps),
+  link_with: static_library('catalog', catalog_sources, dependencies: [catalog_deps, libpq]),
   dependencies: catalog_deps)

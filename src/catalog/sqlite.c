@@ -14,7 +14,7 @@
 #include <sys/eventfd.h>
 
 #define READER_COUNT 4
-#define COLUMNS_MAX 32
+#define COLUMNS_MAX 64
 #define CACHED_STATEMENTS_MAX 128
 #define CHECKPOINT_EVERY_PAGES 4096
 /* Only another program, such as the sqlite3 shell, can hold a lock for long. */
@@ -151,41 +151,50 @@ static bool execute(Connection *connection, const char *sql, DbArgs args, DbVisi
     return done;
 }
 
-static int64_t connection_run(DbConnection *base, const char *sql, DbArgs args, DbVisitor *visit, void *data,
-                              GError **error)
+static int64_t run(Connection *connection, const DbStatement *statement, GError **error)
 {
-    Connection *connection = (Connection *)base;
     /* Some failures roll the transaction back. A statement after that would commit by itself. */
     if (sqlite3_get_autocommit(connection->db)) {
         fail(error, BERTH_ERROR_INTERNAL, "catalog: the transaction has already failed");
         return -1;
     }
-    return execute(connection, sql, args, visit, data, error) ? sqlite3_changes(connection->db) : -1;
+    int64_t changed = 0;
+    for (size_t i = 0; i < statement->times; i++) {
+        if (!execute(connection, statement->sql, db_statement_args(statement, i), statement->visit, statement->data, error))
+            return -1;
+        changed += sqlite3_changes(connection->db);
+    }
+    return changed;
 }
 
-static bool connection_begin(DbConnection *base, TxnMode mode, GError **error)
+static int64_t connection_run(const Txn *txn, const DbStatement *statement, GError **error)
 {
-    Connection *connection = (Connection *)base;
-    bool durable = mode == TXN_DURABLE;
+    return run((Connection *)txn->connection, statement, error);
+}
+
+static bool connection_begin(const Txn *txn, GError **error)
+{
+    Connection *connection = (Connection *)txn->connection;
+    bool durable = txn->mode == TXN_DURABLE;
     if (durable != connection->syncing &&
         !pragma(connection, durable ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL", error))
         return false;
     connection->syncing = durable;
 
     /* A commit that wrote nothing would not flush those before it. */
-    return execute(connection, mode == TXN_READ ? "BEGIN" : "BEGIN IMMEDIATE", DB_NO_ARGS, NULL, NULL,
+    return execute(connection, txn->mode == TXN_READ ? "BEGIN" : "BEGIN IMMEDIATE", DB_NO_ARGS, NULL, NULL,
                    error) &&
            (!durable || pragma(connection, TOUCH_SQL, error));
 }
 
-static bool connection_commit(DbConnection *base, GError **error)
+static bool connection_commit(const Txn *txn, GError **error)
 {
-    return connection_run(base, "COMMIT", DB_NO_ARGS, NULL, NULL, error) >= 0;
+    return connection_run(txn, &(DbStatement){ "COMMIT", .times = 1 }, error) >= 0;
 }
 
 static void connection_rollback(DbConnection *base)
 {
-    connection_run(base, "ROLLBACK", DB_NO_ARGS, NULL, NULL, NULL);
+    run((Connection *)base, &(DbStatement){ "ROLLBACK", .times = 1 }, NULL);
 }
 
 static void connection_close(DbConnection *base)
@@ -276,13 +285,13 @@ static bool checkpoint(Checkpointer *checkpointer, GError **error)
     /* Most of the log is copied while writers go on. They wait for the rest, or it would never end. */
     if (!copy_log(checkpointer->connection, SQLITE_CHECKPOINT_PASSIVE, error))
         return false;
-    DbConnection *writer = catalog_take_connection(checkpointer->catalog, ctx_background(), TXN_WRITE, error);
+    DbConnection *writer = catalog_take_connection(checkpointer->catalog, ctx_background(), DB_POOL_WRITERS, error);
     if (!writer)
         return false;
     /* The first write to a restarted log flushes its header, so make that one here. */
     bool done = copy_log(checkpointer->connection, SQLITE_CHECKPOINT_RESTART, error) &&
                 pragma((Connection *)writer, TOUCH_SQL, error);
-    catalog_put_connection(checkpointer->catalog, writer, TXN_WRITE);
+    catalog_put_connection(checkpointer->catalog, writer);
     return done;
 }
 
@@ -343,13 +352,13 @@ static bool add_connections(Checkpointer *checkpointer, const char *path, GError
         return false;
     /* This takes the place of SQLite's own checkpoints. */
     sqlite3_wal_hook(writer->db, after_commit, checkpointer);
-    catalog_put_connection(checkpointer->catalog, &writer->base, TXN_WRITE);
+    catalog_add_connection(checkpointer->catalog, &writer->base, DB_POOL_WRITERS);
 
     for (int i = 0; i < READER_COUNT; i++) {
         Connection *reader = connection_open(path, "PRAGMA query_only = ON", error);
         if (!reader)
             return false;
-        catalog_put_connection(checkpointer->catalog, &reader->base, TXN_READ);
+        catalog_add_connection(checkpointer->catalog, &reader->base, DB_POOL_READERS);
     }
     return true;
 }

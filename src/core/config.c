@@ -95,6 +95,12 @@ static const Setting settings[] = {
     { FIELD(limits.network_mib_per_second), KIND_COUNT, "1024", 0, 1 << 20 },
     { FIELD(snapshots.keep), KIND_RETENTION, "1m for 10m, 10m for 1h, 1h for 1d, 1d for 7d" },
     { FIELD_MS(snapshots.suspended_lifetime), "0s", 0, 3650 * MS_PER_DAY },
+    { FIELD(catalog.url), KIND_TEXT },
+    { FIELD(catalog.connections), KIND_COUNT, "16", 4, 1024 },
+    { FIELD(store.url), KIND_TEXT },
+    { FIELD(store.endpoint), KIND_URL },
+    { FIELD(store.region), KIND_TEXT },
+    { FIELD(store.cache_mib), KIND_COUNT, "10240", 64, 1 << 30 },
     { FIELD_MS(store.collect_interval), "10m", 100, MS_PER_DAY },
     { FIELD_MS(store.linger), "1h", 0, 30 * MS_PER_DAY },
 };

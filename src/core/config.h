@@ -69,6 +69,12 @@ typedef struct {
         int64_t suspended_lifetime_ms; /* 0 is for ever */
     } snapshots;
     struct {
+        char *url;
+        uint32_t connections;
+    } catalog;
+    struct {
+        char *url, *endpoint, *region;
+        uint32_t cache_mib;
         int64_t collect_interval_ms;
         int64_t linger_ms; /* how long a pack may keep a little deleted data before it is rewritten */
     } store;

@@ -6,6 +6,7 @@
 #include "core/adopt.h"
 #include "core/allowance.h"
 #include "core/authority.h"
+#include "core/backends.h"
 #include "core/bases.h"
 #include "core/builds.h"
 #include "core/egress.h"
@@ -63,11 +64,10 @@ static bool open_egress(Core *core, GError **error)
 
 static bool open_data(Core *core, GError **error)
 {
-    g_autofree char *catalog_path = data_path(core, "catalog.db");
     g_autofree char *key_path = data_path(core, "wrapping-key");
     bool has_orgs;
     core->idempotency = idempotency_new();
-    return (core->catalog = catalog_open_sqlite(catalog_path, error)) &&
+    return (core->catalog = backends_open_catalog(core->config, error)) &&
            orgs_exist(core->catalog, &has_orgs, error) &&
            (core->keyring = keyring_open_file(key_path, !has_orgs, error)) &&
            (core->org_keys = orgs_open(core, error)) && (core->authority = core_authority_open(core, error));
@@ -75,8 +75,7 @@ static bool open_data(Core *core, GError **error)
 
 static bool open_store(Core *core, GError **error)
 {
-    g_autofree char *path = data_path(core, "store");
-    Objects *objects = objects_open_directory(path, error);
+    Objects *objects = backends_open_objects(core->config, error);
     core->run_dir = data_path(core, "run");
     return objects && (core->store = store_open(core->catalog, objects, core->node, error)) &&
            fs_make_dirs(core->run_dir, error) && (core->run_dir_fd = fs_open_read(core->run_dir, error)) >= 0;

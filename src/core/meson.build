@@ -15,6 +15,7 @@ core_sources = files(
   'api_keys.c',
   'authority.c',
   'allowance.c',
+  'backends.c',
   'base.c',
   'bases.c',
   'build_cache.c',

@@ -78,12 +78,18 @@ static void directory_free(Objects *objects)
     g_free(objects);
 }
 
-static bool remove_temporaries(const char *path, GError **error)
+static bool is_older(const char *path, int64_t age_ms)
+{
+    struct stat info;
+    return age_ms == 0 || (lstat(path, &info) == 0 && info.st_mtime * MS_PER_SECOND + age_ms < clock_wall_us() / US_PER_MS);
+}
+
+static bool remove_temporaries(const char *path, int64_t age_ms, GError **error)
 {
     g_autoptr(GPtrArray) names = fs_list(path, error);
     for (guint i = 0; names && i < names->len; i++) {
         g_autofree char *entry = g_build_filename(path, names->pdata[i], NULL);
-        if (is_temporary(names->pdata[i]) && !fs_remove_tree(entry, error))
+        if (is_temporary(names->pdata[i]) && is_older(entry, age_ms) && !fs_remove_tree(entry, error))
             return false;
     }
     return names != NULL;
@@ -97,11 +103,11 @@ static bool flush_parent(const char *path, GError **error)
     return fd >= 0 && (fsync(fd) == 0 || fail_errno(error, "cannot flush %s", parent));
 }
 
-Objects *objects_open_directory(const char *path, GError **error)
+static Objects *open_directory(const char *path, int64_t temporary_age_ms, GError **error)
 {
     g_autofree char *absolute = g_canonicalize_filename(path, NULL);
     if (!fs_make_dirs(absolute, error) || !flush_parent(absolute, error) ||
-        !remove_temporaries(absolute, error))
+        !remove_temporaries(absolute, temporary_age_ms, error))
         return NULL;
     Directory *directory = g_new(Directory, 1);
     directory->base = (Objects){
@@ -114,4 +120,14 @@ Objects *objects_open_directory(const char *path, GError **error)
     };
     directory->path = g_steal_pointer(&absolute);
     return &directory->base;
+}
+
+Objects *objects_open_directory(const char *path, GError **error)
+{
+    return open_directory(path, 0, error);
+}
+
+Objects *objects_open_shared_directory(const char *path, GError **error)
+{
+    return open_directory(path, MS_PER_HOUR, error);
 }

@@ -24,3 +24,5 @@ struct Objects {
 
 /* Creates the directory, and clears what a killed process left half written in it. */
 Objects *objects_open_directory(const char *path, GError **error);
+/* The same for one that other nodes may be writing to, so it clears only what is an hour old. */
+Objects *objects_open_shared_directory(const char *path, GError **error);

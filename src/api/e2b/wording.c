@@ -26,6 +26,7 @@ static const Wording wordings[] = {
     [BERTH_ERROR_CORRUPT] = { 500, 500, "internal" },
     [BERTH_ERROR_CAPACITY] = { 503, 503, "unavailable" },
     [BERTH_ERROR_UNAVAILABLE] = { 503, 503, "unavailable" },
+    [BERTH_ERROR_IN_DOUBT] = { 503, 503, "unavailable" },
     [BERTH_ERROR_TIMEOUT] = { 503, 503, "unavailable" },
     [BERTH_ERROR_CANCELLED] = { 503, 503, "unavailable" },
     [BERTH_ERROR_CLOSED] = { 503, 503, "unavailable" },

@@ -26,6 +26,7 @@ static const ErrorWording wordings[] = {
     [BERTH_ERROR_TIMEOUT] = { 503, "service_unavailable", .retryable = true },
     [BERTH_ERROR_CANCELLED] = { 503, "service_unavailable", .retryable = true },
     [BERTH_ERROR_CLOSED] = { 503, "service_unavailable", .retryable = true },
+    [BERTH_ERROR_IN_DOUBT] = { 503, "service_unavailable", .reason = "outcome_unknown" },
     /* Any guest can cause this one, so it is not the server's own fault to be logged. */
     [BERTH_ERROR_PROTOCOL] = { 503, "service_unavailable" },
 };

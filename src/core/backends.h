@@ -1,0 +1,13 @@
+/* The catalog and the objects that the settings name. */
+#pragma once
+
+#include "catalog/catalog.h"
+#include "core/config.h"
+#include "store/objects.h"
+
+/* In the data directory, where they are unless [catalog] url and [store] url say otherwise. */
+#define DATA_DIR_CATALOG "catalog.db"
+#define DATA_DIR_STORE "store"
+
+Catalog *backends_open_catalog(const Config *config, GError **error);
+Objects *backends_open_objects(const Config *config, GError **error);
