@@ -1,4 +1,4 @@
-store_deps = [catalog_dep, wire_dep]
+store_deps = [aws_dep, catalog_dep, wire_dep]
 store_sources = files(
   'blob.c',
   'check.c',

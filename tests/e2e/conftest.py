@@ -16,6 +16,7 @@ from harness.cli import Cli  # noqa: E402
 from harness.e2b_env import e2b_variables  # noqa: E402
 from harness.importer import Importer  # noqa: E402
 from harness.network import Network, isolate  # noqa: E402
+from harness.services import hide_aws_account  # noqa: E402
 
 pytest_plugins = ["harness.sharing"]
 
@@ -34,6 +35,7 @@ def pytest_configure():
 def pytest_sessionstart(session):
     """The whole run has no uplink, so the images are built first."""
     if not session.config.option.collectonly:
+        hide_aws_account()
         build = [BERTH, "template", "build", "base"]
         subprocess.run(build, env=clean_environment(), stdout=subprocess.DEVNULL, check=True)
         Server.default_settings = isolate()

@@ -1,5 +1,6 @@
 # Each entry builds fuzz_NAME.c, and adds a test that replays corpus/NAME. CONTRIBUTING.md says how to fuzz.
 fuzz_targets = {
+  'aws_xml': aws_dep,
   'chunk': wire_dep,
   'dns': gateway_dep,
   'hello': gateway_dep,

@@ -20,6 +20,16 @@ from pathlib import Path
 from . import namespaces
 from .waiting import PATIENCE, wait_until
 
+AWS_KEY = {"AWS_ACCESS_KEY_ID": "AKIDEXAMPLE", "AWS_SECRET_ACCESS_KEY": "an/example+secret"}
+
+
+def hide_aws_account():
+    """What this process starts finds the tests' own key, and no other source of credentials."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        del os.environ[name]
+    files = {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
+    os.environ.update(AWS_KEY | files, AWS_EC2_METADATA_DISABLED="true")
+
 
 def free_ports(host, count):
     """Below the kernel's own range, so that no connection takes one while its server is stopped."""
