@@ -18,7 +18,8 @@ struct AwsClient {
 AwsClient *aws_client_new(AwsOptions options, GError **error)
 {
     g_autoptr(AwsClient) client = g_new(AwsClient, 1);
-    *client = (AwsClient){ g_strdup(options.service), aws_find_region(options.region, error), options.patience_ms };
+    *client =
+        (AwsClient){ g_strdup(options.service), aws_find_region(options.region, error), options.patience_ms };
     if (!client->region)
         return NULL;
     g_autofree char *url = g_strdup(options.endpoint) ?: aws_find_endpoint(options.service, client->region);
@@ -49,7 +50,8 @@ static AwsReply *try_once(AwsClient *client, const Ctx *ctx, const AwsRequest *r
     if (g_str_equal(client->service, "s3"))
         http_headers_add(&headers, "X-Amz-Content-Sha256", digest_format(payload).text);
     g_autofree char *target = g_strconcat(aws_endpoint_url(client->endpoint)->path, request->target, NULL);
-    sigv4_sign(&(Sigv4Request){ client->service, client->region, request->method, target, *payload, clock_wall_us() },
+    sigv4_sign(&(Sigv4Request){ client->service, client->region, request->method, target, *payload,
+                                clock_wall_us() },
                &key, &headers);
 
     AwsRequest with_signature = *request;
@@ -70,8 +72,14 @@ static bool may_pass(const AwsReply *reply)
 static bool blames_key(const AwsReply *reply)
 {
     static const char *const codes[] = {
-        "ExpiredToken", "ExpiredTokenException",       "InvalidToken", "TokenRefreshRequired",
-        "InvalidAccessKeyId", "UnrecognizedClientException", "",  NULL,
+        "ExpiredToken",
+        "ExpiredTokenException",
+        "InvalidToken",
+        "TokenRefreshRequired",
+        "InvalidAccessKeyId",
+        "UnrecognizedClientException",
+        "",
+        NULL,
     };
     return (reply->status == 400 || reply->status == 403) && g_strv_contains(codes, reply->code);
 }
@@ -97,12 +105,14 @@ AwsReply *aws_call(AwsClient *client, const Ctx *ctx, const AwsRequest *request,
     Digest payload = crypto_sha256(request->body ?: "", request->size);
     int64_t give_up_us = clock_monotonic_us() + client->patience_ms * US_PER_MS;
     g_autoptr(GError) failure = NULL;
-    for (int tries = 1, backoff_ms = BACKOFF_FIRST_MS;; tries++, backoff_ms = MIN(2 * backoff_ms, BACKOFF_MAX_MS)) {
+    for (int tries = 1, backoff_ms = BACKOFF_FIRST_MS;;
+         tries++, backoff_ms = MIN(2 * backoff_ms, BACKOFF_MAX_MS)) {
         g_clear_error(&failure);
         AwsReply *reply = attempt(client, ctx, request, &payload, &failure);
         if (reply)
             return reply;
-        if (!error_is(failure, BERTH_ERROR_UNAVAILABLE) || (tries >= TRIES_MIN && clock_monotonic_us() >= give_up_us) ||
+        if (!error_is(failure, BERTH_ERROR_UNAVAILABLE) ||
+            (tries >= TRIES_MIN && clock_monotonic_us() >= give_up_us) ||
             !ctx_sleep(ctx, g_random_int_range(backoff_ms / 2, backoff_ms), NULL))
             break;
     }

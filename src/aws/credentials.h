@@ -1,4 +1,5 @@
-/* AWS's credentials, fetched when they are first needed and again before they expire. Safe from any thread. */
+/* AWS's credentials, fetched when they are first needed and again before they expire. Safe from any thread.
+ */
 #pragma once
 
 #include "aws/sigv4.h"
@@ -10,7 +11,8 @@ AwsCredentials *aws_credentials_new(const char *region, GError **error);
 void aws_credentials_free(AwsCredentials *credentials);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(AwsCredentials, aws_credentials_free)
 
-/* Gives a copy. While the source fails, the last key serves until it expires. Fails as aws_sources_fetch(). */
+/* Gives a copy. While the source fails, the last key serves until it expires. Fails as aws_sources_fetch().
+ */
 bool aws_credentials_get(AwsCredentials *credentials, const Ctx *ctx, AwsKey *key, GError **error);
 /* For a key that has been refused: the next call asks the source again. */
 void aws_credentials_doubt(AwsCredentials *credentials);

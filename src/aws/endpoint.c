@@ -79,8 +79,9 @@ const char *aws_endpoint_host(const AwsEndpoint *endpoint)
 static HttpClient *take_client(AwsEndpoint *endpoint)
 {
     hold_lock(&endpoint->lock);
-    return endpoint->idle->len > 0 ? g_ptr_array_steal_index(endpoint->idle, endpoint->idle->len - 1)
-                                   : http_client_new_dialing(&endpoint->url.address, endpoint->tls, NULL, NULL);
+    return endpoint->idle->len > 0
+               ? g_ptr_array_steal_index(endpoint->idle, endpoint->idle->len - 1)
+               : http_client_new_dialing(&endpoint->url.address, endpoint->tls, NULL, NULL);
 }
 
 static void put_client(AwsEndpoint *endpoint, HttpClient *client)
@@ -137,7 +138,8 @@ static void describe_failure(AwsReply *reply)
     g_autoptr(json_t) object = json_loads(text, 0, NULL);
     const char *type = member(object, "__type", "Code"), *hash = strrchr(type, '#');
     reply->code = (object ? NULL : xml_text(text, "Code")) ?: g_strdup(hash ? hash + 1 : type);
-    reply->message = (object ? NULL : xml_text(text, "Message")) ?: g_strdup(member(object, "message", "Message"));
+    reply->message =
+        (object ? NULL : xml_text(text, "Message")) ?: g_strdup(member(object, "message", "Message"));
 }
 
 static AwsReply *exchange(AwsEndpoint *endpoint, const Ctx *ctx, const AwsRequest *request, GError **error)

@@ -1,12 +1,12 @@
 /* One server of AWS's, or one like it, and the connections that are kept to it. Safe from any thread. */
 #pragma once
 
-#include "http/url.h"
 #include "http/headers.h"
+#include "http/url.h"
 
 typedef struct {
     const char *method;
-    const char *target; /* see Sigv4Request */
+    const char *target;         /* see Sigv4Request */
     const HttpHeaders *headers; /* or NULL */
     const void *body;
     size_t size;

@@ -62,9 +62,9 @@ GHashTable *aws_profile_read(GError **error)
         !read_file(values, "AWS_SHARED_CREDENTIALS_FILE", "credentials", profile, error))
         return NULL;
     if (chosen && g_hash_table_size(values) == 0)
-        return fail_null(error, BERTH_ERROR_PRECONDITION,
-                         "AWS_PROFILE is \"%s\", which is in neither AWS's config file nor its credentials file",
-                         chosen);
+        return fail_null(
+            error, BERTH_ERROR_PRECONDITION,
+            "AWS_PROFILE is \"%s\", which is in neither AWS's config file nor its credentials file", chosen);
     return g_steal_pointer(&values);
 }
 
@@ -77,8 +77,8 @@ char *aws_find_region(const char *given, GError **error)
     /* It becomes part of a host's name. */
     size_t size = strspn(region, "abcdefghijklmnopqrstuvwxyz0123456789-");
     if (size == 0 || size > REGION_MAX_BYTES || region[size])
-        return fail_null(error, BERTH_ERROR_INVALID, "\"%.64s\" is not a region: expected one such as us-east-1",
-                         region);
+        return fail_null(error, BERTH_ERROR_INVALID,
+                         "\"%.64s\" is not a region: expected one such as us-east-1", region);
     return g_strdup(region);
 }
 
@@ -91,7 +91,8 @@ const char *aws_endpoint_override(const char *service)
 
 char *aws_service_host(const char *service, const char *region)
 {
-    return g_strdup_printf("%s.%s.amazonaws.com%s", service, region, g_str_has_prefix(region, "cn-") ? ".cn" : "");
+    return g_strdup_printf("%s.%s.amazonaws.com%s", service, region,
+                           g_str_has_prefix(region, "cn-") ? ".cn" : "");
 }
 
 char *aws_find_endpoint(const char *service, const char *region)

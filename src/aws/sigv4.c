@@ -46,7 +46,8 @@ static void append_target(GString *out, const char *target)
     g_auto(GStrv) params = g_strsplit(*query ? query + 1 : "", "&", 0);
     qsort((void *)params, g_strv_length(params), sizeof *params, compare_params);
     for (char **param = params; *param; param++)
-        g_string_append_printf(out, "%s%s%s", param == params ? "" : "&", *param, strchr(*param, '=') ? "" : "=");
+        g_string_append_printf(out, "%s%s%s", param == params ? "" : "&", *param,
+                               strchr(*param, '=') ? "" : "=");
     g_string_append_c(out, '\n');
 }
 
@@ -89,7 +90,8 @@ static DigestText sign_chain(const char *secret, const char *const *parts)
 {
     auto_wiped char *first = g_strconcat("AWS4", secret, NULL);
     Digest digest;
-    HMAC(EVP_sha256(), first, (int)strlen(first), (const uint8_t *)*parts, strlen(*parts), digest.bytes, NULL);
+    HMAC(EVP_sha256(), first, (int)strlen(first), (const uint8_t *)*parts, strlen(*parts), digest.bytes,
+         NULL);
     while (*++parts) {
         g_auto(Key) key;
         memcpy(&key, &digest, sizeof key);

@@ -24,8 +24,8 @@ static bool is_header_text(const char *text)
 }
 
 /* `expiration` is NULL for a key that has none. */
-static bool set_key(AwsKey *key, const char *id, const char *secret, const char *token, const char *expiration,
-                    GError **error)
+static bool set_key(AwsKey *key, const char *id, const char *secret, const char *token,
+                    const char *expiration, GError **error)
 {
     g_autoptr(GDateTime) expires = expiration ? g_date_time_new_from_iso8601(expiration, NULL) : NULL;
     if (token && !*token)
@@ -54,7 +54,8 @@ static AwsReply *ask(AwsEndpoint *endpoint, const Ctx *ctx, AwsRequest request, 
     if (!reply || reply->status == 200)
         return g_steal_pointer(&reply);
     bool may_pass = reply->status >= 500 || reply->status == 429 ||
-                    g_str_equal(reply->code, "IDPCommunicationError") || g_str_equal(reply->code, "Throttling");
+                    g_str_equal(reply->code, "IDPCommunicationError") ||
+                    g_str_equal(reply->code, "Throttling");
     aws_reply_fail(reply, may_pass ? BERTH_ERROR_UNAVAILABLE : BERTH_ERROR_PRECONDITION, error);
     return NULL;
 }
@@ -90,7 +91,8 @@ static bool from_web_identity(const Ctx *ctx, const char *region, WebIdentity id
     sigv4_append(g_string_append(form, "&WebIdentityToken="), token, "");
     g_auto(HttpHeaders) headers = { 0 };
     http_headers_add(&headers, "Content-Type", "application/x-www-form-urlencoded");
-    g_autoptr(AwsReply) reply = ask(endpoint, ctx, (AwsRequest){ "POST", "/", &headers, form->str, form->len }, error);
+    g_autoptr(AwsReply) reply =
+        ask(endpoint, ctx, (AwsRequest){ "POST", "/", &headers, form->str, form->len }, error);
     if (!reply)
         return false;
 
@@ -130,11 +132,13 @@ static bool from_container(const Ctx *ctx, const char *url, AwsKey *key, GError 
         return false;
     const BaseUrl *parsed = aws_endpoint_url(endpoint);
     if (!parsed->secure && !aws_is_container_host(parsed->address.host))
-        return fail(error, BERTH_ERROR_PRECONDITION, "%s is neither loopback nor a container's agent, so it needs https",
+        return fail(error, BERTH_ERROR_PRECONDITION,
+                    "%s is neither loopback nor a container's agent, so it needs https",
                     parsed->address.host);
     g_auto(HttpHeaders) headers = { 0 };
-    g_autoptr(AwsReply) reply =
-        add_container_token(&headers, error) ? ask(endpoint, ctx, (AwsRequest){ "GET", target, &headers }, error) : NULL;
+    g_autoptr(AwsReply) reply = add_container_token(&headers, error)
+                                    ? ask(endpoint, ctx, (AwsRequest){ "GET", target, &headers }, error)
+                                    : NULL;
     return reply && set_key_from_json(key, reply, error);
 }
 
@@ -146,7 +150,8 @@ static bool variable_is(const char *name, const char *value)
 /* By version 2 of the metadata service, which begins with a session's token. */
 static bool from_instance(const Ctx *ctx, AwsKey *key, GError **error)
 {
-    const char *usual = variable_is("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", "IPv6") ? INSTANCE_URL_6 : INSTANCE_URL;
+    const char *usual =
+        variable_is("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", "IPv6") ? INSTANCE_URL_6 : INSTANCE_URL;
     g_autoptr(AwsEndpoint) endpoint =
         aws_endpoint_new(aws_variable("AWS_EC2_METADATA_SERVICE_ENDPOINT") ?: usual, LOCAL_STALL_MS, error);
     g_auto(HttpHeaders) headers = { 0 };
@@ -200,7 +205,8 @@ bool aws_sources_fetch(const Ctx *ctx, const char *region, AwsKey *key, GError *
     WebIdentity identity = { aws_variable("AWS_WEB_IDENTITY_TOKEN_FILE"), aws_variable("AWS_ROLE_ARN"),
                              aws_variable("AWS_ROLE_SESSION_NAME") };
     if (identity.token_path)
-        return from_web_identity(ctx, region, identity, key, error) || fail_prefix(error, "AWS's web identity");
+        return from_web_identity(ctx, region, identity, key, error) ||
+               fail_prefix(error, "AWS's web identity");
 
     if (!from_profile(ctx, region, key, error))
         return fail_prefix(error, "AWS's profile");

@@ -15,8 +15,8 @@ static gunichar decode_reference(const char *name)
             return (gunichar)("&<>\"'"[i]);
     guint64 number;
     bool is_hex = g_str_has_prefix(name, "#x");
-    bool is_number = name[0] == '#' && g_ascii_string_to_unsigned(name + (is_hex ? 2 : 1), is_hex ? 16 : 10, 1,
-                                                                  0x10ffff, &number, NULL);
+    bool is_number = name[0] == '#' && g_ascii_string_to_unsigned(name + (is_hex ? 2 : 1), is_hex ? 16 : 10,
+                                                                  1, 0x10ffff, &number, NULL);
     return is_number ? (gunichar)number : 0;
 }
 
@@ -24,7 +24,8 @@ static char *decode(const char *text, const char *end)
 {
     GString *out = g_string_sized_new((size_t)(end - text));
     while (text < end) {
-        const char *stop = *text == '&' ? memchr(text, ';', MIN((size_t)(end - text), REFERENCE_MAX_BYTES)) : NULL;
+        const char *stop =
+            *text == '&' ? memchr(text, ';', MIN((size_t)(end - text), REFERENCE_MAX_BYTES)) : NULL;
         g_autofree char *name = stop ? g_strndup(text + 1, (size_t)(stop - text - 1)) : NULL;
         gunichar character = name ? decode_reference(name) : 0;
         if (character) {

@@ -93,7 +93,8 @@ void catalog_put_connection(Catalog *catalog, DbConnection *connection)
 static Txn *begin(Txn plan, GError **error)
 {
     DbPool writers = plan.scope == TXN_SCOPE_APART ? plan.catalog->apart : DB_POOL_WRITERS;
-    plan.connection = catalog_take_connection(plan.catalog, plan.ctx, plan.mode == TXN_READ ? DB_POOL_READERS : writers, error);
+    plan.connection = catalog_take_connection(plan.catalog, plan.ctx,
+                                              plan.mode == TXN_READ ? DB_POOL_READERS : writers, error);
     if (!plan.connection)
         return NULL;
     g_autoptr(Txn) txn = g_memdup2(&plan, sizeof plan);

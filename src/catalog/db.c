@@ -17,7 +17,8 @@ DbValue db_int(int64_t number)
 
 DbValue db_text(const char *text)
 {
-    return text ? (DbValue){ .type = DB_TEXT, .data = text, .size = strlen(text) } : (DbValue){ .null_of = DB_TEXT };
+    return text ? (DbValue){ .type = DB_TEXT, .data = text, .size = strlen(text) }
+                : (DbValue){ .null_of = DB_TEXT };
 }
 
 DbValue db_blob(const void *data, size_t size)
@@ -115,14 +116,37 @@ int64_t db_run(Txn *txn, const DbStatement *statement, GError **error)
     return statement->times > 0 ? txn->connection->driver->run(txn, statement, error) : 0;
 }
 
-int64_t db_change_each(Txn *txn, const char *sql, DbArgs args, size_t times, GError **error)
+void db_batch_add(DbBatch *batch, DbArgs args)
 {
-    return db_run(txn, &(DbStatement){ sql, args, times }, error);
+    if (!batch->values)
+        batch->values = g_array_new(false, false, sizeof(DbValue));
+    g_array_append_vals(batch->values, args.values, (guint)args.count);
+    batch->times++;
+}
+
+void db_batch_clear(DbBatch *batch)
+{
+    g_clear_pointer(&batch->values, g_array_unref);
+    batch->times = 0;
+}
+
+static DbStatement statement_for(const char *sql, const DbBatch *batch)
+{
+    if (batch->times == 0)
+        return (DbStatement){ sql };
+    DbArgs first = { &g_array_index(batch->values, DbValue, 0), batch->values->len / batch->times };
+    return (DbStatement){ sql, first, batch->times };
+}
+
+int64_t db_change_each(Txn *txn, const char *sql, const DbBatch *batch, GError **error)
+{
+    DbStatement statement = statement_for(sql, batch);
+    return db_run(txn, &statement, error);
 }
 
 int64_t db_change(Txn *txn, const char *sql, DbArgs args, GError **error)
 {
-    return db_change_each(txn, sql, args, 1, error);
+    return db_run(txn, &(DbStatement){ sql, args, 1 }, error);
 }
 
 bool db_exec(Txn *txn, const char *sql, DbArgs args, GError **error)
@@ -145,17 +169,24 @@ static bool collect(void *data, const DbValue *columns, size_t count, GError **e
                 collector->type->noun, row.damaged_column);
 }
 
-GPtrArray *db_list_each(Txn *txn, const DbRowType *type, const char *sql, DbArgs args, size_t times, GError **error)
+static GPtrArray *list(Txn *txn, const DbRowType *type, DbStatement statement, GError **error)
 {
     g_autoptr(GPtrArray) rows = g_ptr_array_new_with_free_func(type->free);
     Collector collector = { type, rows };
-    DbStatement statement = { sql, args, times, collect, &collector };
+    statement.visit = collect;
+    statement.data = &collector;
     return db_run(txn, &statement, error) >= 0 ? g_steal_pointer(&rows) : NULL;
 }
 
 GPtrArray *db_list(Txn *txn, const DbRowType *type, const char *sql, DbArgs args, GError **error)
 {
-    return db_list_each(txn, type, sql, args, 1, error);
+    return list(txn, type, (DbStatement){ sql, args, 1 }, error);
+}
+
+GPtrArray *db_list_each(Txn *txn, const DbRowType *type, const char *sql, const DbBatch *batch,
+                        GError **error)
+{
+    return list(txn, type, statement_for(sql, batch), error);
 }
 
 void *db_get(Txn *txn, const DbRowType *type, const char *name, const char *sql, DbArgs args, GError **error)

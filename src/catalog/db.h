@@ -73,15 +73,25 @@ typedef struct {
 bool db_exec(Txn *txn, const char *sql, DbArgs args, GError **error);
 /* The same, but says how many rows it changed; -1 on failure. */
 int64_t db_change(Txn *txn, const char *sql, DbArgs args, GError **error);
-/* Runs a statement `times` times, in one round trip. `args` are those of the first, and the rest follow them.
- * Says how many rows they changed in all; -1 on failure. */
-int64_t db_change_each(Txn *txn, const char *sql, DbArgs args, size_t times, GError **error);
 /* For a query of one integer, such as a count. */
 bool db_get_int(Txn *txn, const char *sql, DbArgs args, int64_t *number, GError **error);
 /* The first row. If there is none, fails with NOT_FOUND: "NOUN NAME does not exist". */
 void *db_get(Txn *txn, const DbRowType *type, const char *name, const char *sql, DbArgs args, GError **error);
 /* Every row, in an array that frees its elements. */
 GPtrArray *db_list(Txn *txn, const DbRowType *type, const char *sql, DbArgs args, GError **error);
-/* The same for a query that is run as by db_change_each(). */
-GPtrArray *db_list_each(Txn *txn, const DbRowType *type, const char *sql, DbArgs args, size_t times,
+
+/* The arguments for several runs of one statement, which then take one round trip. Starts as
+ * `g_auto(DbBatch) batch = { 0 };`, and borrows what the values point to. */
+typedef struct {
+    GArray *values;
+    size_t times;
+} DbBatch;
+
+void db_batch_add(DbBatch *batch, DbArgs args);
+void db_batch_clear(DbBatch *batch);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(DbBatch, db_batch_clear)
+
+/* As db_change() and db_list(), for all the runs together. */
+int64_t db_change_each(Txn *txn, const char *sql, const DbBatch *batch, GError **error);
+GPtrArray *db_list_each(Txn *txn, const DbRowType *type, const char *sql, const DbBatch *batch,
                         GError **error);

@@ -2,6 +2,8 @@
 
 #include "catalog/db.h"
 
+#include <string.h>
+
 #define CHUNK_COLUMNS "id, pack, start, size_bytes, checksum, stamp, damaged"
 
 static void read_pack_name(DbRow *from, char name[PACK_NAME_BYTES])
@@ -57,6 +59,11 @@ bool pack_row_exists(Txn *txn, const char *name, bool *exists, GError **error)
     return true;
 }
 
+bool pack_rows_count(Txn *txn, int64_t *count, GError **error)
+{
+    return db_get_int(txn, "SELECT COUNT(*) FROM packs", DB_NO_ARGS, count, error);
+}
+
 bool pack_row_set_dead_since(Txn *txn, const char *name, int64_t now_us, GError **error)
 {
     return db_exec(txn, "UPDATE packs SET dead_since_us = $2 WHERE name = $1",
@@ -80,36 +87,61 @@ GPtrArray *pack_rows_list(Txn *txn, GError **error)
         DB_NO_ARGS, error);
 }
 
-bool chunk_row_put(Txn *txn, const ChunkRow *row, GError **error)
+bool chunk_rows_put(Txn *txn, const ChunkRow *rows, size_t count, const char *pack, GError **error)
 {
-    return db_exec(txn,
-                   "INSERT INTO chunks (" CHUNK_COLUMNS ") VALUES ($1, $2, $3, $4, $5, $6, 0)"
-                   " ON CONFLICT (id) DO UPDATE SET pack = $2, start = $3, size_bytes = $4, checksum = $5,"
-                   " stamp = CASE WHEN chunks.stamp < $6 THEN $6 ELSE chunks.stamp END, damaged = 0",
-                   DB_ARGS(db_chunk_id(&row->id), db_text(row->place.pack), db_int(row->place.offset),
-                           db_int(row->place.size), db_int(row->checksum), db_int(row->stamp)),
-                   error);
+    g_auto(DbBatch) batch = { 0 };
+    for (size_t i = 0, offset = 0; i < count; offset += rows[i++].place.size)
+        db_batch_add(&batch,
+                     DB_ARGS(db_chunk_id(&rows[i].id), db_text(pack), db_int((int64_t)offset),
+                             db_int(rows[i].place.size), db_int(rows[i].checksum), db_int(rows[i].stamp)));
+    return db_change_each(
+               txn,
+               "INSERT INTO chunks (" CHUNK_COLUMNS ") VALUES ($1, $2, $3, $4, $5, $6, 0)"
+               " ON CONFLICT (id) DO UPDATE SET pack = $2, start = $3, size_bytes = $4, checksum = $5,"
+               " stamp = CASE WHEN chunks.stamp < $6 THEN $6 ELSE chunks.stamp END, damaged = 0",
+               &batch, error) >= 0;
 }
 
-static bool find(Txn *txn, const char *sql, DbArgs args, ChunkRow *row, GError **error)
+bool chunk_rows_move(Txn *txn, const ChunkRow *rows, size_t count, const char *pack, GError **error)
 {
-    g_autoptr(GPtrArray) rows = db_list(txn, &chunk_type, sql, args, error);
-    *row = rows && rows->len > 0 ? *(ChunkRow *)rows->pdata[0] : (ChunkRow){ 0 };
-    return rows != NULL;
+    g_auto(DbBatch) batch = { 0 };
+    for (size_t i = 0, offset = 0; i < count; offset += rows[i++].place.size)
+        db_batch_add(&batch, DB_ARGS(db_chunk_id(&rows[i].id), db_text(rows[i].place.pack), db_text(pack),
+                                     db_int((int64_t)offset)));
+    return db_change_each(txn, "UPDATE chunks SET pack = $3, start = $4 WHERE id = $1 AND pack = $2", &batch,
+                          error) >= 0;
 }
 
-bool chunk_row_find(Txn *txn, const ChunkId *id, ChunkRow *row, GError **error)
+/* Those that were found come in the order that they were asked for. */
+static bool find(Txn *txn, const char *sql, const DbBatch *batch, ChunkRow *rows, GError **error)
 {
-    return find(txn, "SELECT " CHUNK_COLUMNS " FROM chunks WHERE id = $1", DB_ARGS(db_chunk_id(id)), row,
-                error);
+    g_autoptr(GPtrArray) found = db_list_each(txn, &chunk_type, sql, batch, error);
+    for (size_t i = 0, next = 0; found && i < batch->times; i++) {
+        const ChunkRow *row = next < found->len ? found->pdata[next] : NULL;
+        bool matches = row && memcmp(&row->id, &rows[i].id, sizeof row->id) == 0;
+        rows[i] = matches ? *row : (ChunkRow){ rows[i].id };
+        next += matches;
+    }
+    return found != NULL;
 }
 
-bool chunk_row_stamp(Txn *txn, const ChunkId *id, int64_t generation, ChunkRow *row, GError **error)
+bool chunk_rows_find(Txn *txn, ChunkRow *rows, size_t count, GError **error)
 {
+    g_auto(DbBatch) batch = { 0 };
+    for (size_t i = 0; i < count; i++)
+        db_batch_add(&batch, DB_ARGS(db_chunk_id(&rows[i].id)));
+    return find(txn, "SELECT " CHUNK_COLUMNS " FROM chunks WHERE id = $1", &batch, rows, error);
+}
+
+bool chunk_rows_stamp(Txn *txn, ChunkRow *rows, size_t count, int64_t generation, GError **error)
+{
+    g_auto(DbBatch) batch = { 0 };
+    for (size_t i = 0; i < count; i++)
+        db_batch_add(&batch, DB_ARGS(db_chunk_id(&rows[i].id), db_int(generation)));
     return find(txn,
                 "UPDATE chunks SET stamp = CASE WHEN stamp < $2 THEN $2 ELSE stamp END"
                 " WHERE id = $1 AND damaged = 0 RETURNING " CHUNK_COLUMNS,
-                DB_ARGS(db_chunk_id(id), db_int(generation)), row, error);
+                &batch, rows, error);
 }
 
 bool chunk_row_set_damaged(Txn *txn, const ChunkRow *row, bool damaged, GError **error)
@@ -118,17 +150,12 @@ bool chunk_row_set_damaged(Txn *txn, const ChunkRow *row, bool damaged, GError *
                    DB_ARGS(db_chunk_id(&row->id), db_text(row->place.pack), db_int(damaged)), error);
 }
 
-bool chunk_row_move(Txn *txn, const ChunkRow *row, const char *to_pack, uint32_t to_offset, GError **error)
+int64_t chunk_rows_forget(Txn *txn, ChunkRow *const *rows, size_t count, int64_t horizon, GError **error)
 {
-    return db_exec(
-        txn, "UPDATE chunks SET pack = $3, start = $4 WHERE id = $1 AND pack = $2",
-        DB_ARGS(db_chunk_id(&row->id), db_text(row->place.pack), db_text(to_pack), db_int(to_offset)), error);
-}
-
-int64_t chunk_row_forget(Txn *txn, const ChunkId *id, int64_t horizon, GError **error)
-{
-    return db_change(txn, "DELETE FROM chunks WHERE id = $1 AND stamp < $2",
-                     DB_ARGS(db_chunk_id(id), db_int(horizon)), error);
+    g_auto(DbBatch) batch = { 0 };
+    for (size_t i = 0; i < count; i++)
+        db_batch_add(&batch, DB_ARGS(db_chunk_id(&rows[i]->id), db_int(horizon)));
+    return db_change_each(txn, "DELETE FROM chunks WHERE id = $1 AND stamp < $2", &batch, error);
 }
 
 GPtrArray *chunk_rows_in_pack(Txn *txn, const char *pack, GError **error)

@@ -29,21 +29,24 @@ typedef struct {
 
 bool pack_row_insert(Txn *txn, const char *name, const Uuid *org, size_t size_bytes, GError **error);
 bool pack_row_exists(Txn *txn, const char *name, bool *exists, GError **error);
+bool pack_rows_count(Txn *txn, int64_t *count, GError **error);
 bool pack_row_set_dead_since(Txn *txn, const char *name, int64_t now_us, GError **error);
 /* Unless it is the place of a chunk. Returns how many rows it deleted, or -1. */
 int64_t pack_row_delete_empty(Txn *txn, const char *name, GError **error);
 /* Of PackRow. An organization's are together. */
 GPtrArray *pack_rows_list(Txn *txn, GError **error);
 
-/* If the chunk has a row already, it takes this place and is no longer damaged. */
-bool chunk_row_put(Txn *txn, const ChunkRow *row, GError **error);
-/* These two leave `row` all zeros if they find none. The second passes over a damaged one. */
-bool chunk_row_find(Txn *txn, const ChunkId *id, ChunkRow *row, GError **error);
-bool chunk_row_stamp(Txn *txn, const ChunkId *id, int64_t generation, ChunkRow *row, GError **error);
-/* These two do nothing if the chunk has left the pack. */
+/* These two record that the chunks lie end to end in `pack`. With the first, one that has a row already is no
+ * longer damaged. The second passes over one that is no longer in the pack that its row here names. */
+bool chunk_rows_put(Txn *txn, const ChunkRow *rows, size_t count, const char *pack, GError **error);
+bool chunk_rows_move(Txn *txn, const ChunkRow *rows, size_t count, const char *pack, GError **error);
+/* These two fill in rows that have their ids, with zeros where they find none. The second passes over a
+ * damaged one. */
+bool chunk_rows_find(Txn *txn, ChunkRow *rows, size_t count, GError **error);
+bool chunk_rows_stamp(Txn *txn, ChunkRow *rows, size_t count, int64_t generation, GError **error);
+/* Does nothing if the chunk has left the pack. */
 bool chunk_row_set_damaged(Txn *txn, const ChunkRow *row, bool damaged, GError **error);
-bool chunk_row_move(Txn *txn, const ChunkRow *row, const char *to_pack, uint32_t to_offset, GError **error);
-/* If it was stamped before `horizon`. Returns how many rows it deleted, or -1. */
-int64_t chunk_row_forget(Txn *txn, const ChunkId *id, int64_t horizon, GError **error);
+/* Those that were stamped before `horizon`. Returns how many rows it deleted, or -1. */
+int64_t chunk_rows_forget(Txn *txn, ChunkRow *const *rows, size_t count, int64_t horizon, GError **error);
 /* Of ChunkRow, in the order that they lie in. */
 GPtrArray *chunk_rows_in_pack(Txn *txn, const char *pack, GError **error);

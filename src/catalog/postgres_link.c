@@ -96,8 +96,10 @@ static void log_notice(void *data, const char *message)
 PgLink *pg_link_open(const Ctx *ctx, const char *url, GError **error)
 {
     /* The URL overrides those before it. With these, a peer that has vanished is given up in 5 s. */
-    const char *keywords[] = { "fallback_application_name", "target_session_attrs", "tcp_user_timeout",
-                               "keepalives_idle", "keepalives_interval", "dbname", "client_encoding", NULL };
+    const char *keywords[] = { "fallback_application_name", "target_session_attrs",
+                               "tcp_user_timeout",          "keepalives_idle",
+                               "keepalives_interval",       "dbname",
+                               "client_encoding",           NULL };
     const char *values[] = { "berth", "read-write", "5000", "2", "1", url, "UTF8", NULL };
 
     g_autoptr(PgLink) link = g_new(PgLink, 1);

@@ -132,18 +132,18 @@ static BerthError code_for(const char *sqlstate)
         const char *prefix;
         BerthError code;
     } codes[] = {
-        { "23505", BERTH_ERROR_EXISTS }, /* unique violation */
-        { "23503", BERTH_ERROR_NOT_FOUND }, /* foreign key violation */
-        { "53100", BERTH_ERROR_NO_SPACE }, /* disk full */
+        { "23505", BERTH_ERROR_EXISTS },       /* unique violation */
+        { "23503", BERTH_ERROR_NOT_FOUND },    /* foreign key violation */
+        { "53100", BERTH_ERROR_NO_SPACE },     /* disk full */
         { "42501", BERTH_ERROR_PRECONDITION }, /* insufficient privilege */
-        { "08", BERTH_ERROR_UNAVAILABLE }, /* connection exception */
-        { "25P03", BERTH_ERROR_UNAVAILABLE }, /* idle in a transaction for too long */
-        { "40", BERTH_ERROR_UNAVAILABLE }, /* deadlock */
-        { "53", BERTH_ERROR_UNAVAILABLE }, /* insufficient resources */
-        { "55P03", BERTH_ERROR_UNAVAILABLE }, /* lock timeout */
-        { "57", BERTH_ERROR_UNAVAILABLE }, /* shutdown */
-        { "XX001", BERTH_ERROR_CORRUPT }, /* data corrupted */
-        { "XX002", BERTH_ERROR_CORRUPT }, /* index corrupted */
+        { "08", BERTH_ERROR_UNAVAILABLE },     /* connection exception */
+        { "25P03", BERTH_ERROR_UNAVAILABLE },  /* idle in a transaction for too long */
+        { "40", BERTH_ERROR_UNAVAILABLE },     /* deadlock */
+        { "53", BERTH_ERROR_UNAVAILABLE },     /* insufficient resources */
+        { "55P03", BERTH_ERROR_UNAVAILABLE },  /* lock timeout */
+        { "57", BERTH_ERROR_UNAVAILABLE },     /* shutdown */
+        { "XX001", BERTH_ERROR_CORRUPT },      /* data corrupted */
+        { "XX002", BERTH_ERROR_CORRUPT },      /* index corrupted */
     };
     for (size_t i = 0; i < G_N_ELEMENTS(codes); i++)
         if (g_str_has_prefix(sqlstate, codes[i].prefix))

@@ -194,7 +194,10 @@ static const char *const first_tables[] = {
     "  completed_us BIGINT NOT NULL)",
     "CREATE INDEX operations_by_completion ON operations (completed_us)",
 
-    "CREATE TABLE store_generation (generation BIGINT NOT NULL)",
+    "CREATE TABLE store_generation ("
+    "  generation BIGINT NOT NULL,"
+    "  collection_due_us BIGINT NOT NULL DEFAULT 0,"
+    "  identity BYTEA)",
     "INSERT INTO store_generation (generation) VALUES (1)",
 
     "CREATE TABLE store_writers ("

@@ -160,7 +160,8 @@ static int64_t run(Connection *connection, const DbStatement *statement, GError 
     }
     int64_t changed = 0;
     for (size_t i = 0; i < statement->times; i++) {
-        if (!execute(connection, statement->sql, db_statement_args(statement, i), statement->visit, statement->data, error))
+        if (!execute(connection, statement->sql, db_statement_args(statement, i), statement->visit,
+                     statement->data, error))
             return -1;
         changed += sqlite3_changes(connection->db);
     }
@@ -285,7 +286,8 @@ static bool checkpoint(Checkpointer *checkpointer, GError **error)
     /* Most of the log is copied while writers go on. They wait for the rest, or it would never end. */
     if (!copy_log(checkpointer->connection, SQLITE_CHECKPOINT_PASSIVE, error))
         return false;
-    DbConnection *writer = catalog_take_connection(checkpointer->catalog, ctx_background(), DB_POOL_WRITERS, error);
+    DbConnection *writer =
+        catalog_take_connection(checkpointer->catalog, ctx_background(), DB_POOL_WRITERS, error);
     if (!writer)
         return false;
     /* The first write to a restarted log flushes its header, so make that one here. */

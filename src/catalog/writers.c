@@ -56,3 +56,27 @@ GPtrArray *writer_rows_list(Txn *txn, const char *node, GError **error)
     return db_list(txn, &type, "SELECT id FROM store_writers WHERE node = coalesce($1, node)",
                    DB_ARGS(db_text(node)), error);
 }
+
+bool store_identity_offer(Txn *txn, Uuid *id, GError **error)
+{
+    static const DbRowType type = { "identity", read_id, g_free };
+    g_autofree Uuid *found =
+        db_exec(txn, "UPDATE store_generation SET identity = $1 WHERE identity IS NULL", DB_ARGS(db_uuid(id)),
+                error)
+            ? db_get(txn, &type, "of the catalog", "SELECT identity FROM store_generation", DB_NO_ARGS, error)
+            : NULL;
+    if (found)
+        *id = *found;
+    return found;
+}
+
+/* The second case is an interval that has been shortened, or a clock that was wrong. */
+bool store_claim_collection(Txn *txn, int64_t now_us, int64_t next_us, bool *claimed, GError **error)
+{
+    int64_t changed = db_change(txn,
+                                "UPDATE store_generation SET collection_due_us = $2"
+                                " WHERE collection_due_us <= $1 OR collection_due_us > $2 + ($2 - $1)",
+                                DB_ARGS(db_int(now_us), db_int(next_us)), error);
+    *claimed = changed > 0;
+    return changed >= 0;
+}

@@ -15,3 +15,8 @@ bool writer_row_hold(Txn *txn, const Uuid *id, GError **error);
 bool writer_row_delete(Txn *txn, const Uuid *id, GError **error);
 /* Their ids, in an array that frees its elements. A NULL `node` is every node. */
 GPtrArray *writer_rows_list(Txn *txn, const char *node, GError **error);
+
+/* Gives the catalog this identity if it has none yet, and replaces `id` with the one that it has. */
+bool store_identity_offer(Txn *txn, Uuid *id, GError **error);
+/* Whether a periodic collection is due. If so, the next is not until `next_us`. */
+bool store_claim_collection(Txn *txn, int64_t now_us, int64_t next_us, bool *claimed, GError **error);

@@ -1,5 +1,12 @@
 #include "core/backends.h"
 
+#include "base/io.h"
+#include "store/pairing.h"
+#include "store/s3.h"
+
+/* The keepers that a server is about to adopt are waiting for it. */
+#define PAIRING_CHECK_MS (5 * MS_PER_SECOND)
+
 Catalog *backends_open_catalog(const Config *config, GError **error)
 {
     if (!config->catalog.url) {
@@ -14,10 +21,12 @@ Catalog *backends_open_catalog(const Config *config, GError **error)
 
 static Objects *open_url(const Config *config, GError **error)
 {
+    if (g_str_has_prefix(config->store.url, "s3:"))
+        return objects_open_s3(config->store.url, config->store.endpoint, config->store.region, error);
     g_autofree char *host = NULL;
     g_autofree char *path = g_filename_from_uri(config->store.url, &host, NULL);
     if (!path || host)
-        return fail_null(error, BERTH_ERROR_INVALID, "expected file:///DIRECTORY");
+        return fail_null(error, BERTH_ERROR_INVALID, "expected s3://BUCKET[/PREFIX] or file:///DIRECTORY");
     return objects_open_shared_directory(path, error);
 }
 
@@ -31,4 +40,38 @@ Objects *backends_open_objects(const Config *config, GError **error)
     if (!objects)
         fail_prefix(error, "store.url");
     return objects;
+}
+
+static bool count_packs(Catalog *catalog, int64_t *count, GError **error)
+{
+    g_autoptr(Txn) txn = txn_begin(catalog, ctx_background(), TXN_READ, error);
+    return txn && pack_rows_count(txn, count, error);
+}
+
+/* An installation that is in use starts while S3 is away. Each collection checks again before it deletes. */
+static bool pair(Catalog *catalog, Objects *objects, GError **error)
+{
+    int64_t packs;
+    if (!count_packs(catalog, &packs, error))
+        return false;
+    Ctx brief = ctx_with_timeout(ctx_background(), PAIRING_CHECK_MS);
+    g_autoptr(GError) failure = NULL;
+    if (pairing_ensure(catalog, objects, packs > 0 ? &brief : ctx_background(), &failure))
+        return true;
+    if (packs == 0 || !(error_is(failure, BERTH_ERROR_UNAVAILABLE) || error_is(failure, BERTH_ERROR_TIMEOUT)))
+        return fail_with(error, failure);
+    log_warning("starting without the store: %s", failure->message);
+    return true;
+}
+
+Store *backends_open_store(const Config *config, Catalog *catalog, const char *node, GError **error)
+{
+    Objects *objects = backends_open_objects(config, error);
+    Store *store = objects ? store_open(catalog, objects, node, error) : NULL;
+    bool is_shared = config->catalog.url || config->store.url;
+    g_autofree char *path = g_build_filename(config->server.data_dir, DATA_DIR_STORE_CACHE, NULL);
+    if (store && !((!is_shared || pair(catalog, objects, error)) &&
+                   store_use_cache(store, path, config->store.cache_mib * MIB, error)))
+        g_clear_pointer(&store, store_close);
+    return store;
 }

@@ -3,11 +3,14 @@
 
 #include "catalog/catalog.h"
 #include "core/config.h"
-#include "store/objects.h"
+#include "store/store.h"
 
 /* In the data directory, where they are unless [catalog] url and [store] url say otherwise. */
 #define DATA_DIR_CATALOG "catalog.db"
 #define DATA_DIR_STORE "store"
+#define DATA_DIR_STORE_CACHE "store-cache"
 
 Catalog *backends_open_catalog(const Config *config, GError **error);
 Objects *backends_open_objects(const Config *config, GError **error);
+/* Opens those objects, makes sure that they are this catalog's, and gives them their cache. */
+Store *backends_open_store(const Config *config, Catalog *catalog, const char *node, GError **error);

@@ -75,9 +75,8 @@ static bool open_data(Core *core, GError **error)
 
 static bool open_store(Core *core, GError **error)
 {
-    Objects *objects = backends_open_objects(core->config, error);
     core->run_dir = data_path(core, "run");
-    return objects && (core->store = store_open(core->catalog, objects, core->node, error)) &&
+    return (core->store = backends_open_store(core->config, core->catalog, core->node, error)) &&
            fs_make_dirs(core->run_dir, error) && (core->run_dir_fd = fs_open_read(core->run_dir, error)) >= 0;
 }
 

@@ -5,6 +5,7 @@
 #include "keeper/launch.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 /* Requests come in bursts, so the thread stays this long for the next. */
 #define LINGER_MS 100
@@ -32,18 +33,21 @@ static void feed_free(void *data)
     g_free(feed);
 }
 
-/* Fills in the places, and sends each pack that they name. */
+/* Fills in the places, and sends each file that they name. The keeper holds those open, so no inode's number
+ * is used again meanwhile. */
 static bool send_packs(Feed *feed, const Ctx *ctx, KeeperRegion *reply, GError **error)
 {
     g_autoptr(GPtrArray) sent = g_ptr_array_new_with_free_func(g_free);
     for (size_t i = 0; i < reply->region.chunk_count; i++) {
         ChunkPlace place;
         auto_fd int fd = store_locate(feed->core->store, ctx, &reply->region.chunks[i], &place, error);
-        if (fd < 0)
+        struct stat info;
+        if (fd < 0 || (fstat(fd, &info) < 0 && !fail_errno(error, "cannot examine pack %s", place.pack)))
             return false;
+        g_autofree char *file = g_strdup_printf("%ju %ju", (uintmax_t)info.st_dev, (uintmax_t)info.st_ino);
         guint pack = sent->len;
-        if (!g_ptr_array_find_with_equal_func(sent, place.pack, g_str_equal, &pack)) {
-            g_ptr_array_add(sent, g_strdup(place.pack));
+        if (!g_ptr_array_find_with_equal_func(sent, file, g_str_equal, &pack)) {
+            g_ptr_array_add(sent, g_steal_pointer(&file));
             if (!keeper_protect_file(fd, error) ||
                 !channel_send_fd(feed->channel, ctx, KEEPER_PACK, fd, error))
                 return false;

@@ -123,7 +123,7 @@ bool store_check(Store *store, const Ctx *ctx, StoreRootsFunc *roots, void *data
         return false;
     report->roots = all->len;
 
-    g_autoptr(Reader) reader = reader_new(store);
+    g_autoptr(Reader) reader = reader_new_for(store, READING_ORIGINALS);
     g_autoptr(GHashTable) whole = chunk_set_new();
     g_autoptr(GHashTable) sound = chunk_set_new();
     g_autoptr(GHashTable) unsound = chunk_set_new();

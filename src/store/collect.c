@@ -34,7 +34,7 @@ static bool mark_link(const Marker *marker, const Link *link, GError **error)
 
 static bool mark(Collection *collection, const GArray *roots, GHashTable *marked, GError **error)
 {
-    g_autoptr(Reader) reader = reader_new(collection->store);
+    g_autoptr(Reader) reader = reader_new_for(collection->store, READING_RECORDS);
     g_autoptr(GHashTable) followed = chunk_set_new();
     Marker marker = { reader, collection->ctx, marked, followed };
     for (guint i = 0; i < roots->len; i++) {
@@ -46,20 +46,17 @@ static bool mark(Collection *collection, const GArray *roots, GHashTable *marked
 }
 
 /* Takes some from the end of `chunks`. A writer may have stamped any of them since they were listed. */
-static bool forget_some(Collection *collection, GPtrArray *chunks, GError **error)
+static bool forget_some(Collection *collection, const Uuid *org, GPtrArray *chunks, GError **error)
 {
-    g_autoptr(Txn) txn = txn_begin(collection->store->catalog, collection->ctx, TXN_WRITE, error);
-    uint64_t total = 0;
-    for (size_t i = 0; txn && i < FORGOTTEN_PER_TRANSACTION && chunks->len > 0; i++) {
-        g_autofree ChunkRow *chunk = g_ptr_array_steal_index(chunks, chunks->len - 1);
-        int64_t forgotten = chunk_row_forget(txn, &chunk->id, collection->horizon, error);
-        if (forgotten < 0)
-            return false;
-        total += (uint64_t)forgotten;
-    }
-    if (!txn || !txn_commit(txn, error))
+    guint count = MIN(chunks->len, FORGOTTEN_PER_TRANSACTION), kept = chunks->len - count;
+    g_autoptr(Txn) txn = pack_txn_begin(collection->store, collection->ctx, org, error);
+    int64_t forgotten =
+        txn ? chunk_rows_forget(txn, (ChunkRow **)chunks->pdata + kept, count, collection->horizon, error)
+            : -1;
+    if (forgotten < 0 || !txn_commit(txn, error))
         return false;
-    collection->report->chunks_removed += total;
+    g_ptr_array_set_size(chunks, (int)kept);
+    collection->report->chunks_removed += (uint64_t)forgotten;
     return true;
 }
 
@@ -79,7 +76,7 @@ static bool sweep_pack(Collection *collection, PackRow *pack, GHashTable *marked
     if (chunks->len == total)
         g_ptr_array_add(emptied, pack);
     while (chunks->len > 0)
-        if (!forget_some(collection, chunks, error))
+        if (!forget_some(collection, &pack->org, chunks, error))
             return false;
     return true;
 }

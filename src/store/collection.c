@@ -3,6 +3,7 @@
 #include "store/collection.h"
 
 #include "catalog/writers.h"
+#include "store/pairing.h"
 
 static Txn *begin(Collection *collection, TxnMode mode, GError **error)
 {
@@ -32,6 +33,8 @@ static bool commit_and_delete(Collection *collection, Txn *durable, const GPtrAr
         int64_t size = objects->size(objects, collection->ctx, names->pdata[i], NULL);
         if (!objects->remove(objects, collection->ctx, names->pdata[i], error))
             return false;
+        if (collection->store->cache)
+            pack_cache_drop(collection->store->cache, names->pdata[i]);
         collection->report->packs_removed++;
         collection->deleted_bytes += (uint64_t)MAX(size, 0);
     }
@@ -62,7 +65,9 @@ static GPtrArray *find_strays(Collection *collection, GError **error)
 {
     Objects *objects = collection->store->objects;
     g_autoptr(GPtrArray) names = objects->list(objects, collection->ctx, error);
-    g_autoptr(Txn) txn = names ? begin(collection, TXN_READ, error) : NULL;
+    if (!names || !pairing_check(collection->store->catalog, collection->ctx, names, error))
+        return NULL;
+    g_autoptr(Txn) txn = begin(collection, TXN_READ, error);
     g_autoptr(GPtrArray) writers = txn ? writer_rows_list(txn, NULL, error) : NULL;
     if (!writers)
         return NULL;

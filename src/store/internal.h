@@ -1,6 +1,7 @@
 /* What the files of the store share. */
 #pragma once
 
+#include "store/cache.h"
 #include "store/store.h"
 
 #include <pthread.h>
@@ -9,6 +10,7 @@ struct Store {
     Catalog *catalog;
     Objects *objects;
     char *node;
+    PackCache *cache; /* or NULL */
 
     pthread_mutex_t lock;
     GArray *ended; /* of Uuid: this node's writers that are gone, but may still have a row */

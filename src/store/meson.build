@@ -1,6 +1,7 @@
 store_deps = [aws_dep, catalog_dep, wire_dep]
 store_sources = files(
   'blob.c',
+  'cache.c',
   'check.c',
   'collect.c',
   'collection.c',
@@ -10,9 +11,11 @@ store_sources = files(
   'node.c',
   'objects.c',
   'pack.c',
+  'pairing.c',
   'reader.c',
   'record.c',
   'repack.c',
+  's3.c',
   'store.c',
   'tree_edit.c',
   'tree_read.c',

@@ -16,9 +16,10 @@ typedef struct {
     char *path;
 } Directory;
 
-static bool is_name(const char *text)
+bool objects_check_name(const char *name, GError **error)
 {
-    return *text && text[strspn(text, NAME_CHARACTERS)] == '\0';
+    return (*name && name[strspn(name, NAME_CHARACTERS)] == '\0') ||
+           fail(error, BERTH_ERROR_INVALID, "\"%s\" is not the name of an object", name);
 }
 
 /* As fs_write() names them. */
@@ -30,9 +31,8 @@ static bool is_temporary(const char *text)
 
 static char *path_of(Objects *objects, const char *name, GError **error)
 {
-    if (!is_name(name))
-        return fail_null(error, BERTH_ERROR_INVALID, "\"%s\" is not the name of an object", name);
-    return g_build_filename(((Directory *)objects)->path, name, NULL);
+    return objects_check_name(name, error) ? g_build_filename(((Directory *)objects)->path, name, NULL)
+                                           : NULL;
 }
 
 static bool directory_put(Objects *objects, const Ctx *ctx, const char *name, const void *data, size_t size,
@@ -67,7 +67,7 @@ static GPtrArray *directory_list(Objects *objects, const Ctx *ctx, GError **erro
 {
     GPtrArray *names = fs_list(((Directory *)objects)->path, error);
     for (guint i = names ? names->len : 0; i-- > 0;)
-        if (!is_name(names->pdata[i]))
+        if (!objects_check_name(names->pdata[i], NULL))
             g_ptr_array_remove_index_fast(names, i);
     return names;
 }
@@ -81,7 +81,8 @@ static void directory_free(Objects *objects)
 static bool is_older(const char *path, int64_t age_ms)
 {
     struct stat info;
-    return age_ms == 0 || (lstat(path, &info) == 0 && info.st_mtime * MS_PER_SECOND + age_ms < clock_wall_us() / US_PER_MS);
+    return age_ms == 0 ||
+           (lstat(path, &info) == 0 && info.st_mtime * MS_PER_SECOND + age_ms < clock_wall_us() / US_PER_MS);
 }
 
 static bool remove_temporaries(const char *path, int64_t age_ms, GError **error)

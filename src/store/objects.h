@@ -20,7 +20,14 @@ struct Objects {
     /* An array of names that frees its elements. */
     GPtrArray *(*list)(Objects *objects, const Ctx *ctx, GError **error);
     void (*free)(Objects *objects);
+    /* Only remote objects have this. It fetches a range, which is cut short at the object's end. Fails with
+     * NOT_FOUND. */
+    GBytes *(*read)(Objects *objects, const Ctx *ctx, const char *name, uint64_t offset, size_t size,
+                    GError **error);
 };
+
+/* Fails with INVALID. */
+bool objects_check_name(const char *name, GError **error);
 
 /* Creates the directory, and clears what a killed process left half written in it. */
 Objects *objects_open_directory(const char *path, GError **error);

@@ -8,6 +8,11 @@
 
 #define WRITER_DIGITS (2 * sizeof(Uuid))
 
+Txn *pack_txn_begin(Store *store, const Ctx *ctx, const Uuid *org, GError **error)
+{
+    return txn_begin_apart(store->catalog, ctx, TXN_WRITE, org, error);
+}
+
 bool pack_name_parse(const char *name, Uuid *writer)
 {
     g_autofree char *digits = g_strndup(name, WRITER_DIGITS);
@@ -53,19 +58,14 @@ bool pack_builder_write(PackBuilder *builder, Store *store, const Ctx *ctx, cons
         return false;
 
     /* Once a writer has no row, a collection may delete its unrecorded packs, so none may be recorded. */
-    g_autoptr(Txn) txn = txn_begin(store->catalog, ctx, TXN_WRITE, error);
+    g_autoptr(Txn) txn = pack_txn_begin(store, ctx, org, error);
     if (!txn || !writer_row_hold(txn, &builder->writer, error) ||
-        !pack_row_insert(txn, name, org, builder->bytes->len, error))
+        !pack_row_insert(txn, name, org, builder->bytes->len, error) ||
+        !record(txn, &g_array_index(builder->rows, ChunkRow, 0), builder->rows->len, name, error) ||
+        !txn_commit(txn, error))
         return false;
-    uint32_t offset = 0;
-    for (guint i = 0; i < builder->rows->len; i++) {
-        const ChunkRow *row = &g_array_index(builder->rows, ChunkRow, i);
-        if (!record(txn, row, name, offset, error))
-            return false;
-        offset += row->place.size;
-    }
-    if (!txn_commit(txn, error))
-        return false;
+    if (store->cache)
+        pack_cache_add(store->cache, name, builder->bytes->data, builder->bytes->len);
     g_byte_array_set_size(builder->bytes, 0);
     g_array_set_size(builder->rows, 0);
     return true;

@@ -8,6 +8,9 @@
 /* One transaction records a pack, and must be short. */
 #define PACK_MAX_CHUNKS 4096
 
+/* For changing the rows of an organization's chunks, which can take long, and must not hold up other work. */
+Txn *pack_txn_begin(Store *store, const Ctx *ctx, const Uuid *org, GError **error);
+
 /* False if `name` is not a pack's. */
 bool pack_name_parse(const char *name, Uuid *writer);
 int64_t pack_checksum(const uint8_t *sealed, size_t size);
@@ -27,8 +30,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PackBuilder, pack_builder_clear)
 /* Appends row->place.size bytes. */
 void pack_builder_add(PackBuilder *builder, const ChunkRow *row, const uint8_t *sealed);
 
-/* Makes the catalog say that the chunk which was added with `row` is at this place. */
-typedef bool PackRecordFunc(Txn *txn, const ChunkRow *row, const char *pack, uint32_t offset, GError **error);
+/* Makes the catalog say that the chunks which were added with these rows lie end to end in the pack. */
+typedef bool PackRecordFunc(Txn *txn, const ChunkRow *rows, size_t count, const char *pack, GError **error);
 /* Stores the pack, records it and its chunks, and begins the next. An empty one is skipped. */
 bool pack_builder_write(PackBuilder *builder, Store *store, const Ctx *ctx, const Uuid *org,
                         PackRecordFunc *record, GError **error);

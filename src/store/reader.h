@@ -5,6 +5,16 @@
 
 typedef struct Reader Reader;
 
+/* How remote packs are best fetched. */
+typedef enum {
+    READING_SOME,      /* through the cache */
+    READING_ALL,       /* the same, and ahead of need */
+    READING_RECORDS,   /* a few small chunks of every pack, which are not worth a place in the cache */
+    READING_ORIGINALS, /* never from the cache */
+} ReadingPattern;
+
+Reader *reader_new_for(Store *store, ReadingPattern pattern);
+/* With READING_SOME. */
 Reader *reader_new(Store *store);
 void reader_free(Reader *reader);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Reader, reader_free)

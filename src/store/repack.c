@@ -49,7 +49,7 @@ static bool write_pack(Repacker *repacker, GError **error)
     Collection *collection = repacker->collection;
     size_t size = repacker->builder->bytes->len;
     if (!pack_builder_write(repacker->builder, collection->store, collection->ctx, &repacker->org,
-                            chunk_row_move, error))
+                            chunk_rows_move, error))
         return false;
     collection->written_bytes += size;
     collection->report->packs_rewritten += repacker->copied->len;
@@ -79,7 +79,7 @@ static bool copy_pack(Repacker *repacker, PackRow *pack, GError **error)
         return false;
 
     /* The space of a deleted pack is not free until its reader has closed it. */
-    g_autoptr(Reader) reader = reader_new(repacker->collection->store);
+    g_autoptr(Reader) reader = reader_new_for(repacker->collection->store, READING_ORIGINALS);
     guint before = builder->rows->len;
     for (guint i = 0; i < chunks->len; i++)
         if (!copy_chunk(repacker, reader, chunks->pdata[i], error))

@@ -34,11 +34,33 @@ Store *store_open(Catalog *catalog, Objects *objects, const char *node, GError *
 
 void store_close(Store *store)
 {
+    g_clear_pointer(&store->cache, pack_cache_close);
     store->objects->free(store->objects);
     pthread_mutex_destroy(&store->lock);
     g_array_unref(store->ended);
     g_free(store->node);
     g_free(store);
+}
+
+bool store_use_cache(Store *store, const char *path, uint64_t max_bytes, GError **error)
+{
+    return !store->objects->read || (store->cache = pack_cache_open(store->objects, path, max_bytes, error));
+}
+
+bool store_trim_cache(Store *store, const Ctx *ctx, GError **error)
+{
+    if (!store->cache)
+        return true;
+    g_autoptr(GPtrArray) packs = pack_cache_list(store->cache);
+    g_autoptr(Txn) txn = txn_begin(store->catalog, ctx, TXN_READ, error);
+    for (guint i = 0; txn && i < packs->len; i++) {
+        bool exists;
+        if (!pack_row_exists(txn, packs->pdata[i], &exists, error))
+            return false;
+        if (!exists)
+            pack_cache_drop(store->cache, packs->pdata[i]);
+    }
+    return txn != NULL;
 }
 
 void store_end_writer(Store *store, const Uuid *id)

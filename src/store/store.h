@@ -14,13 +14,17 @@ typedef struct Store Store;
 /* Takes `objects`, even if it fails. Abandons the writers that this node left unfinished. */
 Store *store_open(Catalog *catalog, Objects *objects, const char *node, GError **error);
 void store_close(Store *store);
+/* Before any other call. If the objects are remote, keeps up to this much of them in a directory. */
+bool store_use_cache(Store *store, const char *path, uint64_t max_bytes, GError **error);
+/* Drops from that directory what other nodes have collected. */
+bool store_trim_cache(Store *store, const Ctx *ctx, GError **error);
 
 /* Reads and verifies one chunk into room for CHUNK_MAX_BYTES. If it is damaged or missing, or its pack is,
  * this fails with CORRUPT and names them. */
 bool store_get(Store *store, const Ctx *ctx, const Key *chunk, void *data, size_t *size, GError **error);
 
-/* For a reader in another process: where a chunk is, and a descriptor of its pack, or -1. Fails as
- * store_get() does. */
+/* For a reader in another process: a descriptor of a file that holds the chunk, or -1, and where it lies
+ * in that file, which may be only a part of its pack. Fails as store_get() does. */
 int store_locate(Store *store, const Ctx *ctx, const Key *chunk, ChunkPlace *place, GError **error);
 
 /* Adds chunks. The collector spares all that it has put, until it is committed or freed. For one thread.

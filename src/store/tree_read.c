@@ -101,7 +101,7 @@ static bool read_region(void *data, uint64_t offset, const Branch *branch, GErro
 bool tree_read(Store *store, const Ctx *ctx, const Tree *tree, TreePagesFunc *func, void *data,
                GError **error)
 {
-    g_autoptr(Reader) reader = reader_new(store);
+    g_autoptr(Reader) reader = reader_new_for(store, READING_ALL);
     g_autofree Reading *reading = g_new(Reading, 1);
     reading->reader = reader;
     reading->ctx = ctx;

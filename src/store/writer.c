@@ -28,6 +28,7 @@ struct StoreWriter {
     GError *failure;
 
     GHashTable *unrecorded; /* the ids of the chunks in the batch and in the pack */
+    GHashTable *pack_sizes; /* by name, of those in which it has found chunks */
     PackBuilder pack;
     uint8_t *plain, *sealed; /* BATCH_BYTES each */
     size_t batch_bytes, batch_count;
@@ -45,6 +46,7 @@ StoreWriter *store_writer_new(Store *store, const Ctx *ctx, const Uuid *org, con
     writer->org = *org;
     writer->naming_key = *naming_key;
     writer->unrecorded = chunk_set_new();
+    writer->pack_sizes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     writer->plain = g_malloc(BATCH_BYTES);
     writer->sealed = g_malloc(BATCH_BYTES);
     pack_builder_init(&writer->pack, &writer->id);
@@ -62,6 +64,7 @@ void store_writer_free(StoreWriter *writer)
     store_end_writer(writer->store, &writer->id);
     g_clear_error(&writer->failure);
     g_hash_table_unref(writer->unrecorded);
+    g_hash_table_unref(writer->pack_sizes);
     pack_builder_clear(&writer->pack);
     g_free(writer->plain);
     g_free(writer->sealed);
@@ -69,34 +72,45 @@ void store_writer_free(StoreWriter *writer)
     g_free(writer);
 }
 
-static bool stamp_batch(StoreWriter *writer, const Ctx *ctx, GError **error)
+/* A chunk whose pack is missing or cut short counts as new, though no read has found that out yet. Storing
+ * one again is always safe, so any doubt counts the same, unless the objects are away altogether. */
+static bool check_stored(StoreWriter *writer, const Ctx *ctx, const ChunkPlace *place, bool *stored,
+                         GError **error)
 {
-    g_autoptr(Txn) txn = txn_begin(writer->store->catalog, ctx, TXN_WRITE, error);
-    for (size_t i = 0; txn && i < writer->batch_count; i++) {
-        Pending *chunk = &writer->batch[i];
-        ChunkRow found;
-        if (!chunk_row_stamp(txn, &chunk->row.id, writer->generation, &found, error))
-            return false;
-        chunk->row.place = found.place;
+    *stored = false;
+    if (place->size == 0)
+        return true;
+    void *size;
+    if (!g_hash_table_lookup_extended(writer->pack_sizes, place->pack, NULL, &size)) {
+        Objects *objects = writer->store->objects;
+        g_autoptr(GError) cause = NULL;
+        int64_t found = objects->size(objects, ctx, place->pack, &cause);
+        if (error_is(cause, BERTH_ERROR_UNAVAILABLE))
+            return fail_with(error, cause);
+        size = GSIZE_TO_POINTER(MAX(found, 0));
+        g_hash_table_insert(writer->pack_sizes, g_strdup(place->pack), size);
     }
-    return txn && txn_commit(txn, error);
+    *stored = GPOINTER_TO_SIZE(size) >= (size_t)place->offset + place->size;
+    return true;
 }
 
-/* A chunk whose pack is missing or cut short counts as new, though no read has found that out yet. Storing
- * one again is always safe, so any doubt counts the same. */
-static void find_new_chunks(StoreWriter *writer, const Ctx *ctx)
+static bool find_new_chunks(StoreWriter *writer, const Ctx *ctx, GError **error)
 {
-    Objects *objects = writer->store->objects;
-    const char *pack = "";
-    int64_t pack_size = -1;
-    for (Pending *chunk = writer->batch; chunk < writer->batch + writer->batch_count; chunk++) {
-        const ChunkPlace *place = &chunk->row.place;
-        if (place->size > 0 && !g_str_equal(pack, place->pack)) {
-            pack = place->pack;
-            pack_size = objects->size(objects, ctx, pack, NULL);
-        }
-        chunk->is_new = place->size == 0 || pack_size < (int64_t)place->offset + place->size;
+    g_autofree ChunkRow *found = g_new(ChunkRow, writer->batch_count);
+    for (size_t i = 0; i < writer->batch_count; i++)
+        found[i].id = writer->batch[i].row.id;
+    g_autoptr(Txn) txn = pack_txn_begin(writer->store, ctx, &writer->org, error);
+    if (!txn || !chunk_rows_stamp(txn, found, writer->batch_count, writer->generation, error) ||
+        !txn_commit(txn, error))
+        return false;
+
+    for (size_t i = 0; i < writer->batch_count; i++) {
+        bool stored;
+        if (!check_stored(writer, ctx, &found[i].place, &stored, error))
+            return false;
+        writer->batch[i].is_new = !stored;
     }
+    return true;
 }
 
 static void seal_one(void *data, size_t index)
@@ -115,9 +129,8 @@ static bool pack_batch(StoreWriter *writer, const Ctx *ctx, GError **error)
 {
     if (writer->batch_count == 0)
         return true;
-    if (!ctx_check(ctx, error) || !stamp_batch(writer, ctx, error))
+    if (!ctx_check(ctx, error) || !find_new_chunks(writer, ctx, error))
         return false;
-    find_new_chunks(writer, ctx);
     parallel_for(writer->batch_count, SEALS_PER_THREAD, seal_one, writer);
 
     for (const Pending *chunk = writer->batch; chunk < writer->batch + writer->batch_count; chunk++) {
@@ -132,15 +145,6 @@ static bool pack_batch(StoreWriter *writer, const Ctx *ctx, GError **error)
     return true;
 }
 
-/* Of two writers that add a chunk at once the later wins, and the other's copy is dead space in its pack. */
-static bool record_chunk(Txn *txn, const ChunkRow *row, const char *pack, uint32_t offset, GError **error)
-{
-    ChunkRow placed = *row;
-    g_strlcpy(placed.place.pack, pack, sizeof placed.place.pack);
-    placed.place.offset = offset;
-    return chunk_row_put(txn, &placed, error);
-}
-
 /* Empties the batch, and writes the pack if asked to or if another batch might not fit. A failure sticks,
  * since the keys of chunks that were not stored have been given out. */
 static bool drain(StoreWriter *writer, const Ctx *ctx, bool flush, GError **error)
@@ -150,7 +154,9 @@ static bool drain(StoreWriter *writer, const Ctx *ctx, bool flush, GError **erro
     if (!flush && writer->pack.bytes->len + BATCH_BYTES <= PACK_MAX_BYTES &&
         writer->pack.rows->len + BATCH_CHUNKS <= PACK_MAX_CHUNKS)
         return true;
-    if (!pack_builder_write(&writer->pack, writer->store, ctx, &writer->org, record_chunk, &writer->failure))
+    /* Of two writers that add a chunk at once the later wins, and the other's copy is dead space. */
+    if (!pack_builder_write(&writer->pack, writer->store, ctx, &writer->org, chunk_rows_put,
+                            &writer->failure))
         return fail_with(error, writer->failure);
     g_hash_table_remove_all(writer->unrecorded);
     return true;

@@ -17,26 +17,43 @@ static void test_signatures(void)
     static const struct {
         const char *method, *target, *body, *header[4], *signature;
     } cases[] = {
-        { "GET", "/test.txt", "", { "Range", "bytes=0-9" },
+        { "GET",
+          "/test.txt",
+          "",
+          { "Range", "bytes=0-9" },
           "f0e8bdb87c964420e857bd35b5d6ed310bd44f0170aba48dd91039c6036bdb41" },
-        { "PUT", "/test%24file.text", "Welcome to Amazon S3.",
+        { "PUT",
+          "/test%24file.text",
+          "Welcome to Amazon S3.",
           { "x-amz-storage-class", " REDUCED_REDUNDANCY ", "Date", "Fri, 24 May 2013  00:00:00 GMT" },
           "98ad721746da40c64f1a55b78f14c238d841ea1380cd77a1b5971af0ece108bd" },
-        { "GET", "/?lifecycle", "", { NULL }, "fea454ca298b7da1c68078a5d1bdbfbbe0d65c699e0f91ac7a200a0136783543" },
-        { "GET", "/?prefix=J&max-keys=2", "", { NULL },
+        { "GET",
+          "/?lifecycle",
+          "",
+          { NULL },
+          "fea454ca298b7da1c68078a5d1bdbfbbe0d65c699e0f91ac7a200a0136783543" },
+        { "GET",
+          "/?prefix=J&max-keys=2",
+          "",
+          { NULL },
           "34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7" },
     };
     AwsKey key = { "AKIAIOSFODNN7EXAMPLE", "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY" };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-        Sigv4Request request = { "s3", "us-east-1", cases[i].method, cases[i].target,
-                                 crypto_sha256(cases[i].body, strlen(cases[i].body)), 1369353600 * US_PER_SECOND };
+        Sigv4Request request = { "s3",
+                                 "us-east-1",
+                                 cases[i].method,
+                                 cases[i].target,
+                                 crypto_sha256(cases[i].body, strlen(cases[i].body)),
+                                 1369353600 * US_PER_SECOND };
         g_auto(HttpHeaders) headers = { 0 };
         http_headers_add(&headers, "X-Amz-Content-Sha256", digest_format(&request.payload).text);
         http_headers_add(&headers, "Host", "examplebucket.s3.amazonaws.com");
         for (size_t j = 0; j < 4 && cases[i].header[j]; j += 2)
             http_headers_add(&headers, cases[i].header[j], cases[i].header[j + 1]);
         sigv4_sign(&request, &key, &headers);
-        g_assert_cmpstr(strrchr(http_headers_get(&headers, "Authorization"), '=') + 1, ==, cases[i].signature);
+        g_assert_cmpstr(strrchr(http_headers_get(&headers, "Authorization"), '=') + 1, ==,
+                        cases[i].signature);
     }
     g_autoptr(GString) path = g_string_new(NULL);
     sigv4_append(path, "a b/c+~é$", "/");
@@ -49,14 +66,16 @@ static void test_container_hosts(void)
         const char *host;
         bool allowed;
     } cases[] = {
-        { "127.0.0.1", true },      { "localhost", true },    { "169.254.170.2", true }, { "169.254.170.23", true },
-        { "fd00:ec2::23", true },   { "192.0.2.1", false },   { "example.com", false },  { "169.254.170.3", false },
+        { "127.0.0.1", true },      { "localhost", true },      { "169.254.170.2", true },
+        { "169.254.170.23", true }, { "fd00:ec2::23", true },   { "192.0.2.1", false },
+        { "example.com", false },   { "169.254.170.3", false },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
         g_assert_cmpint(aws_is_container_host(cases[i].host), ==, cases[i].allowed);
 }
 
-/* It plays every source of credentials, and a service that answers with the key and token that it was shown. */
+/* It plays every source of credentials, and a service that answers with the key and token that it was shown.
+ */
 typedef struct {
     Site *site;
     char *directory;
@@ -90,18 +109,22 @@ static void serve_call(Mock *mock, HttpExchange *exchange)
     g_autofree char *text = g_strjoin(" ", id, http_exchange_header(exchange, "X-Amz-Security-Token"), NULL);
     mock->calls++;
     if (mock->failures_left-- > 0)
-        respond(exchange, mock->calls % 2 ? 503 : 400, "{\"__type\": \"a#ThrottlingException\", \"message\": \"slow\"}");
+        respond(exchange, mock->calls % 2 ? 503 : 400,
+                "{\"__type\": \"a#ThrottlingException\", \"message\": \"slow\"}");
     else if (g_strcmp0(id, mock->refused_key) == 0)
         respond(exchange, 400, "<Error><Code>ExpiredToken</Code><Message>it&apos;s old</Message></Error>");
     else
         respond(exchange, 200, text);
 }
 
-#define JSON_KEY "{\"AccessKeyId\": \"KEY%d\", \"SecretAccessKey\": \"s\", \"Token\": \"t\", \"Expiration\": \"%s\"}"
-#define XML_KEY "<R><AccessKeyId>KEY%d</AccessKeyId><SecretAccessKey>s</SecretAccessKey><SessionToken>t</SessionToken><Expiration>%s</Expiration></R>"
+#define JSON_KEY                                                                                             \
+    "{\"AccessKeyId\": \"KEY%d\", \"SecretAccessKey\": \"s\", \"Token\": \"t\", \"Expiration\": \"%s\"}"
+#define XML_KEY                                                                                              \
+    "<R><AccessKeyId>KEY%d</AccessKeyId><SecretAccessKey>s</SecretAccessKey><SessionToken>t</"               \
+    "SessionToken><Expiration>%s</Expiration></R>"
 #define ROLES "/latest/meta-data/iam/security-credentials/"
 
-static void handle(void *data, HttpExchange *exchange)
+static void handle(HttpExchange *exchange, void *data)
 {
     const char *target = http_exchange_request(exchange)->target;
     g_autoptr(GBytes) body = http_exchange_read_all(exchange, http_exchange_ctx(exchange), MIB, NULL);
@@ -109,7 +132,8 @@ static void handle(void *data, HttpExchange *exchange)
     if (g_str_equal(target, "/call"))
         serve_call(data, exchange);
     else if (g_str_equal(target, "/container?id=1"))
-        issue(data, exchange, g_strcmp0(http_exchange_header(exchange, "Authorization"), "a+token") == 0, JSON_KEY);
+        issue(data, exchange, g_strcmp0(http_exchange_header(exchange, "Authorization"), "a+token") == 0,
+              JSON_KEY);
     else if (g_str_equal(target, "/latest/api/token"))
         respond(exchange, g_str_equal(http_exchange_request(exchange)->method, "PUT") ? 200 : 405, "session");
     else if (g_str_equal(target, ROLES))
@@ -159,7 +183,8 @@ static void tear_down(Mock *mock, const void *data)
 static void expect_call(Mock *mock, const char *expected)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(AwsReply) reply = aws_call(mock->client, &mock->site->ctx, &(AwsRequest){ "POST", "/call" }, &error);
+    g_autoptr(AwsReply) reply =
+        aws_call(mock->client, &mock->site->ctx, &(AwsRequest){ "POST", "/call" }, &error);
     if (reply && reply->status != 200)
         aws_reply_fail(reply, BERTH_ERROR_INTERNAL, &error);
     const char *got = error ? error->message : aws_reply_text(reply);
@@ -188,10 +213,12 @@ static void test_each_source_hides_the_next(Mock *mock, const void *data)
     set_file(mock, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", "a+token\n");
     expect_from_new_client(mock, "KEY2 t");
 
-    set_file(mock, "AWS_SHARED_CREDENTIALS_FILE",
-             "[default]\r\naws_access_key_id=FILE\r\naws_secret_access_key = s\r\n"
-             "[other]\r\nAWS_ACCESS_KEY_ID = OTHER\r\naws_secret_access_key = s\r\naws_session_token = a=\r\n");
-    set_file(mock, "AWS_CONFIG_FILE", "[profile other]\nregion = eu-west-3\ns3 =\n  x = y\n[profile sso]\nsso_session = a");
+    set_file(
+        mock, "AWS_SHARED_CREDENTIALS_FILE",
+        "[default]\r\naws_access_key_id=FILE\r\naws_secret_access_key = s\r\n"
+        "[other]\r\nAWS_ACCESS_KEY_ID = OTHER\r\naws_secret_access_key = s\r\naws_session_token = a=\r\n");
+    set_file(mock, "AWS_CONFIG_FILE",
+             "[profile other]\nregion = eu-west-3\ns3 =\n  x = y\n[profile sso]\nsso_session = a");
     expect_from_new_client(mock, "FILE");
     g_setenv("AWS_PROFILE", "other", true);
     expect_from_new_client(mock, "OTHER a=");

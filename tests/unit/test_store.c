@@ -341,20 +341,23 @@ static void test_rows_outlast_stale_requests(Site *site, const void *data)
 {
     g_autoptr(Txn) txn = site_begin(site, TXN_WRITE);
     const ChunkRow first = { { { 1 } }, { "first", 0, 50 }, .stamp = 7 };
-    const ChunkRow second = { first.id, { "second", 10, 50 }, .stamp = 5 };
-    must(pack_row_insert(txn, "first", &(Uuid){ 0 }, 99, &error) && chunk_row_put(txn, &first, &error));
-    must(pack_row_insert(txn, "second", &(Uuid){ 0 }, 99, &error) && chunk_row_put(txn, &second, &error));
+    const ChunkRow second[] = { { { { 2 } }, { .size = 10 } }, { first.id, { .size = 50 }, .stamp = 5 } };
+    must(pack_row_insert(txn, "first", &(Uuid){ 0 }, 99, &error) &&
+         chunk_rows_put(txn, &first, 1, "first", &error));
+    must(pack_row_insert(txn, "second", &(Uuid){ 0 }, 99, &error) &&
+         chunk_rows_put(txn, second, 2, "second", &error));
 
-    ChunkRow row;
-    must(chunk_row_move(txn, &first, "first", 20, &error) &&
+    ChunkRow rows[] = { { { { 3 } }, { .size = 1 } }, { first.id } }, *row = &rows[1];
+    must(chunk_rows_move(txn, &first, 1, "first", &error) &&
          chunk_row_set_damaged(txn, &first, true, &error));
-    must(chunk_row_stamp(txn, &first.id, 6, &row, &error));
-    g_assert_cmpstr(row.place.pack, ==, "second");
-    g_assert_true(row.place.offset == 10 && row.stamp == 7 && !row.damaged);
+    must(chunk_rows_stamp(txn, rows, 2, 6, &error));
+    g_assert_cmpuint(rows[0].place.size, ==, 0);
+    g_assert_cmpstr(row->place.pack, ==, "second");
+    g_assert_true(row->place.offset == 10 && row->stamp == 7 && !row->damaged);
 
     g_assert_cmpint(pack_row_delete_empty(txn, "second", NULL), ==, 0);
-    g_assert_cmpint(chunk_row_forget(txn, &first.id, 7, NULL), ==, 0);
-    g_assert_cmpint(chunk_row_forget(txn, &first.id, 8, NULL), ==, 1);
+    g_assert_cmpint(chunk_rows_forget(txn, &row, 1, 7, NULL), ==, 0);
+    g_assert_cmpint(chunk_rows_forget(txn, &row, 1, 8, NULL), ==, 1);
 }
 
 static void test_other_files(Site *site, const void *data)
