@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -29,6 +30,12 @@ static Cover hostname = { "/etc/hostname", FIRST_HOSTNAME "\n", 0644 };
 static Cover resolver = { "/etc/resolv.conf", "nameserver " GUEST_GATEWAY_ADDRESS "\n", 0644 };
 static Cover machine_id = { "/etc/machine-id", "\n", 0444 };
 static Cover boot_id = { "/proc/sys/kernel/random/boot_id", "\n", 0444 };
+
+/* The sandbox's variables, each ended by a NUL, for services that were started before it was. Only root can
+ * follow the link. */
+#define ENVIRONMENT_LINK AGENT_DIR "/environment"
+static int environment_fd = -1;
+static size_t environment_bytes;
 
 /* The agent's line in /etc/hosts. */
 static char own_line[sizeof OWN_ADDRESS + HOST_NAME_MAX + 1] = OWN_ADDRESS FIRST_HOSTNAME "\n";
@@ -54,12 +61,21 @@ static bool install(Cover *cover, Error *error)
     return true;
 }
 
+static bool install_environment(Error *error)
+{
+    environment_fd = memfd_create("environment", MFD_CLOEXEC);
+    char target[PATH_MAX];
+    format_path(target, "/proc/1/fd/%d", environment_fd);
+    return (environment_fd >= 0 && symlink(target, ENVIRONMENT_LINK) == 0) ||
+           fail_errno(error, "cannot set up " ENVIRONMENT_LINK);
+}
+
 bool identity_init(Error *error)
 {
     if (sethostname(FIRST_HOSTNAME, strlen(FIRST_HOSTNAME)) < 0)
         return fail_errno(error, "cannot set the host name");
     return install(&hosts, error) && install(&hostname, error) && install(&resolver, error) &&
-           install(&machine_id, error) && install(&boot_id, error);
+           install(&machine_id, error) && install(&boot_id, error) && install_environment(error);
 }
 
 /* Writes before it truncates, so that a reader never finds the file empty and the tmpfs needs no new page. */
@@ -101,6 +117,16 @@ static bool rewrite_id(const Cover *cover, const uint8_t id[16], bool dashes, Er
     return rewrite(cover, text, error);
 }
 
+static bool rewrite_environment(StringList variables, Error *error)
+{
+    if (variables.size == 0 && environment_bytes == 0)
+        return true;
+    environment_bytes = variables.size;
+    return (pwrite(environment_fd, variables.data, variables.size, 0) == variables.size &&
+            ftruncate(environment_fd, variables.size) == 0) ||
+           fail_errno(error, "cannot write " ENVIRONMENT_LINK);
+}
+
 bool identity_set(const GuestStart *start, Error *error)
 {
     const char *name = start->hostname;
@@ -112,6 +138,7 @@ bool identity_set(const GuestStart *start, Error *error)
     char line[HOST_NAME_MAX + 2];
     stpcpy(stpcpy(line, name), "\n");
     return rewrite(&hostname, line, error) && rewrite_hosts(name, error) &&
+           rewrite_environment(start->env, error) &&
            rewrite_id(&machine_id, start->machine_id, false, error) &&
            rewrite_id(&boot_id, start->boot_id, true, error);
 }

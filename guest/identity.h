@@ -1,4 +1,4 @@
-/* What tells one clone from another: the host name, the machine id and the boot id.
+/* What tells one clone from another: the host name, the machine id, the boot id and the variables.
  *
  * The files that show them are mounted from a tmpfs and written through descriptors that stay open. So a new
  * identity touches no disk, and works when the disk is full. */

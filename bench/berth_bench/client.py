@@ -39,7 +39,10 @@ class Client:
     ) -> Iterator[bytes]:
         """Gives the answer's body in pieces, which must all be taken before the next request."""
         body = b"" if fields is None else json.dumps(fields).encode()
-        self._socket.sendall(self._head(request, len(body), headers + JSON_TYPE) + body)
+        return self.send(request, body, headers + JSON_TYPE)
+
+    def send(self, request: str, body: bytes, headers: str) -> Iterator[bytes]:
+        self._socket.sendall(self._head(request, len(body), headers) + body)
         return self._answer(request)
 
     def upload(self, request: str, size: int, pieces: Iterable[bytes]) -> Any:

@@ -1,5 +1,7 @@
 #include "cli/template_build.h"
 
+#include "base/cleanup.h"
+#include "base/fs.h"
 #include "cli/dockerfile_request.h"
 #include "cli/flags.h"
 #include "cli/meter.h"
@@ -9,11 +11,21 @@
 #include "cli/settings.h"
 #include "cli/values.h"
 #include "core/template_names.h"
-#include "image/system.h"
+#include "image/interpreter.h"
 
 #include <stdio.h>
 
-static int build_base(const Config *config, bool rebuild, GError **error)
+static bool build_interpreter(const ImageSettings *settings, const Ctx *ctx, const SystemImages *images,
+                              const Progress *progress, GError **error)
+{
+    auto_fd int base_fd = fs_open_read(images->base_disk_path, error);
+    auto_fd int disk_fd =
+        base_fd < 0 ? -1
+                    : interpreter_disk_open(settings, ctx, base_fd, &images->base_digest, progress, error);
+    return disk_fd >= 0;
+}
+
+static int build_own(const Config *config, bool with_interpreter, bool rebuild, GError **error)
 {
     g_autoptr(Interrupts) interrupts = interrupts_watch(error);
     if (!interrupts)
@@ -27,10 +39,15 @@ static int build_base(const Config *config, bool rebuild, GError **error)
     Meter meter = meter_start();
     Progress progress = meter_progress(&meter);
     g_autoptr(SystemImages) images = system_images_ensure(&settings, &ctx, rebuild, &progress, error);
+    bool built =
+        images && (!with_interpreter || build_interpreter(&settings, &ctx, images, &progress, error));
     meter_clear(&meter);
-    if (!images)
+    if (!built)
         return interrupts_status(interrupts, error);
-    printf("the template base@sha256:%s is ready\n", digest_format(&images->base_digest).text);
+    if (with_interpreter)
+        puts("the disk of the template " TEMPLATE_INTERPRETER " is ready");
+    else
+        printf("the template base@sha256:%s is ready\n", digest_format(&images->base_digest).text);
     return 0;
 }
 
@@ -103,7 +120,8 @@ static bool check_flags(const BuildFlags *flags, const char *directory, GError *
 {
     if (!flags->tags)
         return fail(error, BERTH_ERROR_INVALID,
-                    "name the template with -t NAME; without one, only `base` can be built");
+                    "name the template with -t NAME; without one, only `base` and `" TEMPLATE_INTERPRETER
+                    "` can be built");
     if (!!directory + !!flags->image + !!flags->snapshot != 1)
         return fail(error, BERTH_ERROR_INVALID,
                     "give one of a directory such as \".\", --image and --snapshot");
@@ -190,9 +208,10 @@ static int build_main(CliCall *call, GError **error)
     g_auto(BuildFlags) flags = { 0 };
     if (!parse(call, &flags, error))
         return CLI_FAILED;
-    if (!flags.tags && g_strcmp0(call->operands[0], "base") == 0) {
+    bool is_interpreter = g_strcmp0(call->operands[0], TEMPLATE_INTERPRETER) == 0;
+    if (!flags.tags && (is_interpreter || g_strcmp0(call->operands[0], "base") == 0)) {
         g_autoptr(Config) config = settings_load(&flags.settings, error);
-        return config ? build_base(config, flags.rebuild, error) : CLI_FAILED;
+        return config ? build_own(config, is_interpreter, flags.rebuild, error) : CLI_FAILED;
     }
     g_autoptr(Interrupts) interrupts = interrupts_watch(error);
     if (!interrupts)
@@ -202,14 +221,15 @@ static int build_main(CliCall *call, GError **error)
 
 const CliCommand cli_template_build = {
     .name = "template build",
-    .operands = "[DIRECTORY | base]",
+    .operands = "[DIRECTORY | base | " TEMPLATE_INTERPRETER "]",
     .max_operands = 1,
     .summary = "Build a template from a Dockerfile, an image or a snapshot",
     .details = "It shows the log, and prints NAME@sha256:HEX. Nothing gets out of a build but\n"
                "what --allow lets through. Ctrl-C cancels it.\n"
                "\n"
                "`berth template build base` fills the cache (BERTH_CACHE_DIR) with the built-in\n"
-               "template. It needs no server, and a server that finds none builds it by itself.\n",
+               "template. It needs no server, and a server that finds none builds it by itself.\n"
+               "The same goes for " TEMPLATE_INTERPRETER ", which E2B's code interpreter SDKs use.\n",
     .examples = "berth template build -t app --allow @packages .\n"
                 "berth template build -t web --start 'npm start' --ready 'curl localhost:3000' .\n"
                 "berth template build -t py --image python:3.12\n"

@@ -12,7 +12,7 @@ typedef struct {
     Template *template; /* always the default's */
     VmmHost *host;
     Digest key; /* of its row */
-    Uuid org;   /* nil for the `base` template */
+    Uuid org;   /* nil for the server's own templates */
     Key root;
     Manifest *manifest;
     TemplateConfig *config;
@@ -21,7 +21,7 @@ typedef struct {
 
 typedef struct {
     Uuid org;
-    const char *template_name, *digest; /* with no digest, it is the `base` template */
+    const char *template_name, *digest; /* with no digest, it is `base` or the code interpreter */
     Resources resources;
     const char *runtime; /* the VMM that is preferred, or NULL */
 } BaseName;

@@ -5,6 +5,7 @@
 #include "core/freeze.h"
 #include "core/host.h"
 #include "core/internal.h"
+#include "core/interpreter.h"
 #include "core/job.h"
 #include "core/pool.h"
 #include "core/roots.h"
@@ -95,10 +96,15 @@ static void name_clear(BaseName *name)
     g_free((char *)name->runtime);
 }
 
+static bool is_interpreter(const BaseName *name)
+{
+    return !name->digest && g_strcmp0(name->template_name, TEMPLATE_INTERPRETER) == 0;
+}
+
 static bool names_equal(const BaseName *a, const BaseName *b)
 {
     return resources_equal(a->resources, b->resources) && g_strcmp0(a->digest, b->digest) == 0 &&
-           g_strcmp0(a->runtime, b->runtime) == 0 &&
+           g_strcmp0(a->runtime, b->runtime) == 0 && is_interpreter(a) == is_interpreter(b) &&
            (!a->digest ||
             (uuid_equal(&a->org, &b->org) && g_strcmp0(a->template_name, b->template_name) == 0));
 }
@@ -110,6 +116,8 @@ static void *open_other(Core *core, void *input, const Progress *progress, GErro
     Ctx wanted = ctx_with_cancel(&core->ctx, opening->dropped);
     if (opening->name.digest)
         return base_open_built(core, &wanted, model, &opening->name, progress, error);
+    if (is_interpreter(&opening->name))
+        return interpreter_open(core, model, opening->name.resources, progress, error);
     const VmmHost *host = vmm_host_preferred(model->host, opening->name.runtime);
     return base_open(core, model->template, host, opening->name.resources, model, progress, error);
 }

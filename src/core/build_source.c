@@ -3,6 +3,7 @@
 #include "base/fs.h"
 #include "base/io.h"
 #include "catalog/snapshots.h"
+#include "core/bases.h"
 #include "core/build_cache.h"
 #include "core/egress.h"
 #include "core/freeze.h"
@@ -198,11 +199,18 @@ static bool hold_template(Builder *builder, const BuildRow *template, GError **e
     return still_there && build_hold_add(txn, builder->row, template->root, error) && txn_commit(txn, error);
 }
 
+static Manifest *open_servers_own(const Builder *builder, const BuildRow *template, GError **error)
+{
+    BaseName name = { .template_name = template->template_name, .resources = template->resources };
+    g_autoptr(Base) base = bases_get(builder->core->bases, builder->ctx, &name, error);
+    return base ? manifest_copy(base->manifest) : NULL;
+}
+
 static Stage *open_template(Builder *builder, const BuildRow *template, GError **error)
 {
     Manifest *manifest = NULL;
     if (!template->root)
-        manifest = manifest_copy(builder->system->manifest);
+        manifest = open_servers_own(builder, template, error);
     else if (hold_template(builder, template, error))
         manifest = root_load(builder->core, builder->ctx, &template->org, template->root, error);
     if (manifest)

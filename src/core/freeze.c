@@ -138,21 +138,26 @@ static bool fail_with_output(Transcript *log, GError **error)
                 size ? "; it wrote: " : "", shown);
 }
 
+Manifest *freeze_start_and_take(Core *core, const Ctx *ctx, const Base *system, Machine *machine,
+                                const Manifest *booted, StoreWriter *writer, GError **error)
+{
+    g_autoptr(TemplateConfig) config = template_config_get(core->store, ctx, booted, error);
+    if (!config)
+        return NULL;
+    g_autoptr(Transcript) log = transcript_new();
+    if (freeze_start(machine, ctx, config, log, error))
+        return freeze_take(core, ctx, system, machine, booted, writer, error);
+    fail_with_output(log, error);
+    return NULL;
+}
+
 static GBytes *boot_and_freeze(Core *core, const Ctx *ctx, const Base *system, const BaseName *name,
                                Manifest *manifest, StoreWriter *writer, GError **error)
 {
-    g_autoptr(TemplateConfig) config = template_config_get(core->store, ctx, manifest, error);
     freeze_thaw(manifest);
-    g_autoptr(MachineOnTrial) machine =
-        config ? freeze_boot(core, ctx, system, manifest, name->resources, error) : NULL;
-    if (!machine)
-        return NULL;
-    g_autoptr(Transcript) log = transcript_new();
-    if (!freeze_start(machine, ctx, config, log, error)) {
-        fail_with_output(log, error);
-        return NULL;
-    }
-    g_autoptr(Manifest) frozen = freeze_take(core, ctx, system, machine, manifest, writer, error);
+    g_autoptr(MachineOnTrial) machine = freeze_boot(core, ctx, system, manifest, name->resources, error);
+    g_autoptr(Manifest) frozen =
+        machine ? freeze_start_and_take(core, ctx, system, machine, manifest, writer, error) : NULL;
     return frozen ? root_store(core, ctx, &name->org, writer, frozen, error) : NULL;
 }
 

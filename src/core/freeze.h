@@ -18,6 +18,9 @@ bool freeze_start(Machine *machine, const Ctx *ctx, const TemplateConfig *config
 /* Cuts the connections that the start command has made, and does as base_freeze() does. */
 Manifest *freeze_take(Core *core, const Ctx *ctx, const Base *system, Machine *machine,
                       const Manifest *booted, StoreWriter *writer, GError **error);
+/* Both, with the manifest's own settings. A failure shows what the commands last wrote. */
+Manifest *freeze_start_and_take(Core *core, const Ctx *ctx, const Base *system, Machine *machine,
+                                const Manifest *booted, StoreWriter *writer, GError **error);
 
 /* A base of a built template, as base_open() gives one of the default. */
 Base *base_open_built(Core *core, const Ctx *ctx, const Base *system, const BaseName *name,

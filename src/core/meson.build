@@ -50,6 +50,7 @@ core_sources = files(
   'host.c',
   'housekeeping.c',
   'idempotency.c',
+  'interpreter.c',
   'job.c',
   'lifecycle.c',
   'machine.c',

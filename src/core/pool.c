@@ -272,6 +272,9 @@ static Machine *make_warm(Pools *pools, const Pool *pool, GError **error)
     for (const char *const *const *argv = template->warm_commands; *argv && !in_a_hurry(pools, pool); argv++)
         if (!yield(pools, error) || !prime_run(machine, ctx, *argv, error))
             return NULL;
+    if (*pool->base->config->start &&
+        !prime_run(machine, ctx, (const char *[]){ TEMPLATE_WARM_PROGRAM, NULL }, error))
+        return NULL;
     for (int round = 0; round < 2; round++)
         if (!prime_start(machine, ctx, &nobody, false, error) ||
             !prime_run(machine, ctx, (const char *[]){ "true", NULL }, error))

@@ -4,6 +4,7 @@
 #include "core/bases.h"
 #include "core/builds.h"
 #include "core/internal.h"
+#include "core/interpreter.h"
 #include "core/template_pools.h"
 
 #include <string.h>
@@ -11,12 +12,35 @@
 #define LOWER_CASE_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
 #define NAME_CHARACTERS LOWER_CASE_AND_DIGITS "._-"
 
-static const Uuid base_id = { { [6] = 0x40, [8] = 0x80 } };
+typedef struct {
+    const char *name, *alias;
+    Uuid id;
+    const Resources *resources;
+    char *(*digest)(const Template *base);
+} OwnTemplate;
 
-static bool is_base(const char *name)
+static char *base_digest(const Template *base)
 {
-    return g_str_equal(name, TEMPLATE_DEFAULT) || g_str_equal(name, "seed") ||
-           g_str_equal(name, id_format(ID_TEMPLATE, &base_id).text);
+    return g_strdup(base->digest);
+}
+
+/* In the order of a list, in which the ids descend. */
+static const OwnTemplate own_templates[] = {
+    { TEMPLATE_INTERPRETER,
+      NULL,
+      { { [6] = 0x40, [8] = 0x80, [15] = 1 } },
+      &interpreter_resources,
+      interpreter_digest },
+    { TEMPLATE_DEFAULT, "seed", { { [6] = 0x40, [8] = 0x80 } }, &template_default_resources, base_digest },
+};
+
+static const OwnTemplate *find_own(const char *name)
+{
+    for (const OwnTemplate *own = own_templates; own < own_templates + G_N_ELEMENTS(own_templates); own++)
+        if (g_str_equal(name, own->name) || g_strcmp0(name, own->alias) == 0 ||
+            g_str_equal(name, id_format(ID_TEMPLATE, &own->id).text))
+            return own;
+    return NULL;
 }
 
 static bool is_made_of(const char *text, const char *characters)
@@ -25,10 +49,10 @@ static bool is_made_of(const char *text, const char *characters)
     return g_ascii_isalnum(*text) && size <= TEMPLATE_NAME_MAX_BYTES && strspn(text, characters) == size;
 }
 
-static bool refuse_base(const char *name, GError **error)
+static bool refuse_own(const char *name, GError **error)
 {
-    return !is_base(name) || fail_field(error, BERTH_ERROR_FORBIDDEN, "template",
-                                        "the template %s is the server's own, and cannot be changed", name);
+    return !find_own(name) || fail_field(error, BERTH_ERROR_FORBIDDEN, "template",
+                                         "the template %s is the server's own, and cannot be changed", name);
 }
 
 bool template_check_name(const char *name, GError **error)
@@ -39,7 +63,7 @@ bool template_check_name(const char *name, GError **error)
             "\"%.100s\" cannot name a template: use up to %d lower-case letters, digits, dots, "
             "hyphens and underscores, starting with a letter or a digit but not with " ID_TEMPLATE,
             name, TEMPLATE_NAME_MAX_BYTES);
-    return refuse_base(name, error);
+    return refuse_own(name, error);
 }
 
 const char *template_check_tag(const char *tag, GError **error)
@@ -82,7 +106,7 @@ static bool parse_reference(const char *reference, Wanted *wanted, GError **erro
     return true;
 }
 
-static BuildRow *resolve_base(Core *core, const Wanted *wanted, GError **error)
+static BuildRow *resolve_own(Core *core, const OwnTemplate *own, const Wanted *wanted, GError **error)
 {
     if (wanted->tag && !g_str_equal(wanted->tag, TEMPLATE_TAG_DEFAULT))
         return fail_null(error, BERTH_ERROR_NOT_FOUND, "there is no template %s:%s", wanted->name,
@@ -90,14 +114,15 @@ static BuildRow *resolve_base(Core *core, const Wanted *wanted, GError **error)
     g_autoptr(Base) base = wanted->digest ? bases_peek_default(core->bases, error) : NULL;
     if (wanted->digest && !base)
         return NULL;
-    if (base && !g_str_equal(base->template->digest, wanted->digest))
-        return fail_null(error, BERTH_ERROR_NOT_FOUND, "the template " TEMPLATE_DEFAULT " is %s here, not %s",
-                         base->template->digest, wanted->digest);
+    g_autofree char *digest = base ? own->digest(base->template) : NULL;
+    if (digest && !g_str_equal(digest, wanted->digest))
+        return fail_null(error, BERTH_ERROR_NOT_FOUND, "the template %s is %s here, not %s", own->name,
+                         digest, wanted->digest);
     BuildRow *row = g_new(BuildRow, 1);
-    *row = (BuildRow){ .template = base_id,
-                       .template_name = g_strdup(TEMPLATE_DEFAULT),
+    *row = (BuildRow){ .template = own->id,
+                       .template_name = g_strdup(own->name),
                        .state = BUILD_READY,
-                       .resources = template_default_resources };
+                       .resources = *own->resources };
     return row;
 }
 
@@ -135,8 +160,9 @@ static BuildRow *resolve_in(Txn *txn, const Uuid *org, const Wanted *wanted, GEr
 
 static BuildRow *resolve(Core *core, const Ctx *ctx, const Uuid *org, const Wanted *wanted, GError **error)
 {
-    if (is_base(wanted->name))
-        return resolve_base(core, wanted, error);
+    const OwnTemplate *own = find_own(wanted->name);
+    if (own)
+        return resolve_own(core, own, wanted, error);
     g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
     return txn ? resolve_in(txn, org, wanted, error) : NULL;
 }
@@ -155,16 +181,16 @@ BuildRow *template_resolve(Core *core, const Ctx *ctx, const Uuid *org, const ch
     return row;
 }
 
-static TemplateRow *describe_base(Core *core)
+static TemplateRow *describe_own(Core *core, const OwnTemplate *own)
 {
     g_autoptr(Base) base = bases_peek_default(core->bases, NULL);
     TagRow *tag = g_new(TagRow, 1);
     *tag = (TagRow){ .tag = g_strdup(TEMPLATE_TAG_DEFAULT),
-                     .digest = base ? g_strdup(base->template->digest) : NULL,
-                     .resources = template_default_resources };
+                     .digest = base ? own->digest(base->template) : NULL,
+                     .resources = *own->resources };
     TemplateRow *row = g_new(TemplateRow, 1);
-    *row = (TemplateRow){ .id = base_id,
-                          .name = g_strdup(TEMPLATE_DEFAULT),
+    *row = (TemplateRow){ .id = own->id,
+                          .name = g_strdup(own->name),
                           .pool_size = core->config->pool.size,
                           .tags = g_ptr_array_new_with_free_func((GDestroyNotify)tag_row_free) };
     g_ptr_array_add(row->tags, tag);
@@ -173,8 +199,9 @@ static TemplateRow *describe_base(Core *core)
 
 TemplateRow *template_get(Core *core, const Ctx *ctx, const Caller *caller, const char *name, GError **error)
 {
-    if (is_base(name))
-        return describe_base(core);
+    const OwnTemplate *own = find_own(name);
+    if (own)
+        return describe_own(core, own);
     g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
     return txn ? find(txn, &caller->org, name, error) : NULL;
 }
@@ -184,8 +211,9 @@ GPtrArray *template_list(Core *core, const Ctx *ctx, const Caller *caller, const
 {
     g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
     GPtrArray *rows = txn ? template_rows_list(txn, &caller->org, after, limit, error) : NULL;
-    if (rows && rows->len < limit)
-        g_ptr_array_add(rows, describe_base(core));
+    for (size_t i = 0; rows && rows->len < limit && i < G_N_ELEMENTS(own_templates); i++)
+        if (!after || after->created_us > 0 || memcmp(&after->id, &own_templates[i].id, sizeof(Uuid)) > 0)
+            g_ptr_array_add(rows, describe_own(core, &own_templates[i]));
     return rows;
 }
 
@@ -204,7 +232,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Change, change_clear)
 static bool change_begin(Change *change, Core *core, const Ctx *ctx, const Caller *caller, const char *name,
                          GError **error)
 {
-    return refuse_base(name, error) && (change->txn = txn_begin(core->catalog, ctx, TXN_DURABLE, error)) &&
+    return refuse_own(name, error) && (change->txn = txn_begin(core->catalog, ctx, TXN_DURABLE, error)) &&
            (change->template = find(change->txn, &caller->org, name, error));
 }
 

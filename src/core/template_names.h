@@ -1,5 +1,6 @@
-/* An organization's templates: names whose tags point at builds (builds.h). All may also use `base`, which
- * nobody can change. Where a call takes a template's name, its id will do too. */
+/* An organization's templates: names whose tags point at builds (builds.h). All may also use the
+ * server's own, `base` and `code-interpreter-v1`, which nobody can change. Where a call takes a template's
+ * name, its id will do too. */
 #pragma once
 
 #include "catalog/builds.h"
@@ -16,8 +17,8 @@
 bool template_check_name(const char *name, GError **error);
 const char *template_check_tag(const char *tag, GError **error);
 
-/* The ready build that name, name:tag or name@sha256:HEX stands for; NULL is `base`, whose row has no root
- * and no digest. Fails with INVALID or NOT_FOUND. */
+/* The ready build that name, name:tag or name@sha256:HEX stands for; NULL is `base`. The server's own
+ * have no root and no digest. Fails with INVALID or NOT_FOUND. */
 BuildRow *template_resolve(Core *core, const Ctx *ctx, const Uuid *org, const char *reference,
                            GError **error);
 
@@ -26,7 +27,7 @@ TemplateRow *template_get(Core *core, const Ctx *ctx, const Caller *caller, cons
 GPtrArray *template_list(Core *core, const Ctx *ctx, const Caller *caller, const ListPosition *after,
                          size_t limit, GError **error);
 
-/* The rest fail with FORBIDDEN for `base`. */
+/* The rest fail with FORBIDDEN for the server's own. */
 
 /* Cancels its builds. Its sandboxes and their snapshots keep all that they need. */
 bool template_delete(Core *core, const Ctx *ctx, const Caller *caller, const char *name, GError **error);

@@ -8,6 +8,8 @@
 
 #define TEMPLATE_DEFAULT "base"
 #define DIGEST_LEAD "sha256:"
+/* If a template has a start command and this program, each pooled machine runs it once. */
+#define TEMPLATE_WARM_PROGRAM "/opt/berth/warm"
 
 extern const Resources template_default_resources;
 

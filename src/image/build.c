@@ -1,7 +1,6 @@
 #include "image/build.h"
 
 #include "base/cleanup.h"
-#include "base/embed.h"
 #include "base/fs.h"
 #include "base/io.h"
 #include "base/log.h"
@@ -19,22 +18,20 @@
 
 extern const Embedded image_build_script, base_packages, base_dpkg_settings, base_customize_script;
 
-static const struct {
-    const char *name;
-    const Embedded *contents;
-} recipe[] = {
+static const RecipeFile system_recipe[] = {
     { "build.sh", &image_build_script },
     { "packages", &base_packages },
     { "dpkg.cfg", &base_dpkg_settings },
     { "customize.sh", &base_customize_script },
+    { 0 },
 };
 
 Digest image_build_key(const char *suite, const char *mirror)
 {
     g_autoptr(GString) inputs = g_string_new(NULL);
     g_string_append_printf(inputs, "%s%c%s", suite, 0, mirror ? mirror : "");
-    for (size_t i = 0; i < G_N_ELEMENTS(recipe); i++)
-        g_string_append_printf(inputs, "%c%s", 0, recipe[i].contents->data);
+    for (const RecipeFile *file = system_recipe; file->name; file++)
+        g_string_append_printf(inputs, "%c%s", 0, file->contents->data);
     return crypto_sha256(inputs->str, inputs->len);
 }
 
@@ -98,6 +95,15 @@ bool image_build_check(const Ctx *ctx, GError **error)
                       "in /etc/subuid and /etc/subgid");
 }
 
+int image_build_lock(const Ctx *ctx, const char *path, const Progress *progress, GError **error)
+{
+    g_autoptr(GError) refused = NULL;
+    int fd = fs_try_lock(path, &refused);
+    if (error_is(refused, BERTH_ERROR_CONFLICT))
+        progress_report(progress, "waiting for another process that is building the images");
+    return fd >= 0 ? fd : fs_lock(ctx, path, error);
+}
+
 bool image_build_remove(const char *work_dir, GError **error)
 {
     const char *remove_all[] = { "rm", "-rf", "--one-file-system", "--", work_dir, NULL };
@@ -114,8 +120,8 @@ static bool write_inputs(const ImageBuild *build, const Ctx *ctx, GError **error
 {
     if (!fs_make_dirs(build->work_dir, error))
         return false;
-    for (size_t i = 0; i < G_N_ELEMENTS(recipe); i++)
-        if (!write_input(build, recipe[i].name, recipe[i].contents->data, error))
+    for (const RecipeFile *file = build->recipe ?: system_recipe; file->name; file++)
+        if (!write_input(build, file->name, file->contents->data, error))
             return false;
 
     g_autofree char *lists_dir = g_build_filename(build->work_dir, "lists", NULL);
@@ -210,8 +216,8 @@ static int start_script(const ImageBuild *build, Child *child, GError **error)
     g_auto(GStrv) env = build_environment();
     SpawnSpec spec = { .argv = (const char *const *)argv,
                        .envp = (const char *const *)env,
-                       .fds = (int[]){ -1, write_fd, write_fd, build->lock_fd },
-                       .fd_count = 4 };
+                       .fds = (int[]){ -1, write_fd, write_fd, build->lock_fd, build->input_fd },
+                       .fd_count = build->recipe ? 5 : 4 };
     return child_spawn(child, &spec, error) ? g_steal_fd(&read_fd) : -1;
 }
 

@@ -221,17 +221,6 @@ static bool prune(const Cache *cache, GError **error)
     return image_build_remove(cache->work_dir, error);
 }
 
-static int lock_cache(const Cache *cache, const Ctx *ctx, const Progress *progress, GError **error)
-{
-    if (!fs_make_dirs(cache->builds_dir, error))
-        return -1;
-    g_autoptr(GError) refused = NULL;
-    int fd = fs_try_lock(cache->lock_path, &refused);
-    if (error_is(refused, BERTH_ERROR_CONFLICT))
-        progress_report(progress, "waiting for another process that is building the images");
-    return fd >= 0 ? fd : fs_lock(ctx, cache->lock_path, error);
-}
-
 SystemImages *system_images_ensure(const ImageSettings *settings, const Ctx *ctx, bool rebuild,
                                    const Progress *progress, GError **error)
 {
@@ -242,7 +231,8 @@ SystemImages *system_images_ensure(const ImageSettings *settings, const Ctx *ctx
     if (images)
         return images;
 
-    auto_fd int lock_fd = lock_cache(&cache, ctx, progress, error);
+    auto_fd int lock_fd =
+        fs_make_dirs(cache.builds_dir, error) ? image_build_lock(ctx, cache.lock_path, progress, error) : -1;
     if (lock_fd < 0)
         return NULL;
     images = rebuild ? NULL : open_newest(&cache, NULL);

@@ -9,10 +9,13 @@ from ipaddress import ip_network
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
+import e2b_code_interpreter
 import pytest
 from harness import Server, expect_error, packages
 from harness.cli import Cli
+from harness.e2b_env import e2b_variables
 from harness.egress import allowing, log, statuses
+from harness.interpreter import INTERPRETER, prepare_interpreter
 from harness.network import PRIVATE_RANGE, Response, pages
 
 PIP, NPM = "pip.corp.test", "npm.corp.test"
@@ -108,6 +111,16 @@ def test_the_guest_is_pointed_at_the_mirrors_and_never_holds_their_logins(compan
 def test_installing_from_a_mirror(company, script):
     berth = Cli(server_data_dir=company.server.data_dir)
     assert berth("run", "--allow", "@packages", "--", "sh", "-c", script) == "hello\n"
+
+
+@pytest.mark.slow
+def test_a_cell_of_the_code_interpreter_installs_from_the_mirror(company, monkeypatch):
+    prepare_interpreter(company.server)
+    for name, value in e2b_variables(company.server).items():
+        monkeypatch.setenv(name, value)
+    with company.server.create(template=INTERPRETER, network_policy=allowing("@packages")) as sandbox:
+        box = e2b_code_interpreter.Sandbox.connect(sandbox.id.removeprefix("sbx_").replace("-", ""))
+        assert box.run_code("!pip install -q greet\nimport greet; greet.main()").logs.stdout == ["hello\n"]
 
 
 def pip_defaults():

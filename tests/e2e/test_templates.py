@@ -146,7 +146,10 @@ def test_the_list_ends_with_base_which_cannot_be_changed(api, web):
 
 def test_another_organization_sees_none_of_it(server, api, web):
     with neighbour_of(server) as other:
-        assert [template["name"] for template in other.list_all("/v1/templates")] == ["base"]
+        assert [template["name"] for template in other.list_all("/v1/templates")] == [
+            "code-interpreter-v1",
+            "base",
+        ]
         for path in (
             "/v1/templates/web",
             web.path,

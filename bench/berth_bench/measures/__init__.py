@@ -5,6 +5,7 @@ from . import (
     command,
     crowd,
     disk,
+    e2b,
     fork,
     frozen,
     gateway,
@@ -19,6 +20,7 @@ from . import (
 GROUPS = {
     "start": start.measure,
     "command": command.measure,
+    "e2b": e2b.measure,
     "idle": idle.measure,
     "streams": streams.measure,
     "gateway": gateway.measure,

@@ -4,6 +4,7 @@
 #include "api/e2b/sandbox_json.h"
 #include "api/e2b/wording.h"
 #include "core/expiry.h"
+#include "core/interpreter.h"
 #include "core/snapshots.h"
 
 #define TIMEOUT_SECONDS 300
@@ -11,6 +12,8 @@
 #define SECONDS_MAX (36525 * INT64_C(86400))
 #define RETENTION_MIN_SECONDS 3600
 #define FORK_MAX 100
+/* Clients give up on a request after a minute, and could then not say why. */
+#define TEMPLATE_PATIENCE_MS (50 * MS_PER_SECOND)
 
 static bool read_seconds(const E2bCall *call, const char *field, int64_t usual, int64_t *ms, GError **error)
 {
@@ -86,6 +89,11 @@ static OperationRow *begin_create(const E2bCall *call, SandboxSpec spec, GError 
     e2b_reference_parse(spec.template_ref, &source);
     spec.snapshot = uuid_is_nil(&source.snapshot) ? NULL : &source.snapshot;
     spec.template_ref = spec.snapshot ? NULL : source.whole;
+    if (g_str_equal(source.name, TEMPLATE_INTERPRETER) &&
+        !interpreter_await(call->core, call->ctx, spec.resources, TEMPLATE_PATIENCE_MS, error)) {
+        http_headers_add(http_exchange_response_headers(call->http), "Should-Retry", "false");
+        return NULL;
+    }
     return sandbox_create(call->core, call->ctx, &call->caller, &spec, error);
 }
 

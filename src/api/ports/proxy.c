@@ -4,6 +4,7 @@
 #include "api/ports/pass.h"
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "core/policies.h"
 
 #include <string.h>
 
@@ -35,6 +36,22 @@ static bool check_interpreter_token(const HttpExchange *exchange, const Visit *v
            fail(error, BERTH_ERROR_UNAUTHORIZED, "send the sandbox's envdAccessToken as X-Access-Token");
 }
 
+/* A cell is pointed at the host's mirrors as a command is. */
+static bool add_cell_variables(Core *core, const HttpExchange *exchange, const Visit *visit,
+                               HttpHeaders *headers, GError **error)
+{
+    if (visit->port != INTERPRETER_PORT || !g_str_equal(http_exchange_path(exchange), "/execute"))
+        return true;
+    g_autoptr(GString) variables = g_string_new(NULL);
+    if (!policy_add_variables(core, http_exchange_ctx(exchange), &visit->access.caller.org,
+                              &visit->access.sandbox, variables, error))
+        return false;
+    g_autofree char *text = g_base64_encode((const guchar *)variables->str, variables->len);
+    http_headers_remove(headers, "Berth-Variables");
+    http_headers_add(headers, "Berth-Variables", text);
+    return true;
+}
+
 static void prepare_headers(HttpHeaders *headers, const HttpExchange *exchange, const Visit *visit,
                             bool secure)
 {
@@ -61,7 +78,8 @@ static bool serve(Core *core, HttpExchange *exchange, const PortHost *host, GErr
     pass_take(&pass, request, secure);
     g_autoptr(Visit) visit =
         visit_begin(core, http_exchange_ctx(exchange), &host->sandbox, host->port, pass.token, error);
-    if (!visit || !check_interpreter_token(exchange, visit, error))
+    if (!visit || !check_interpreter_token(exchange, visit, error) ||
+        !add_cell_variables(core, exchange, visit, &pass.headers, error))
         return false;
     if (visit->needed_token && pass.in_query && is_browsing(request) && !host->by_headers)
         return trade_for_cookie(exchange, &pass, secure, error);
