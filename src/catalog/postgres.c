@@ -175,11 +175,12 @@ static bool connection_commit(const Txn *txn, GError **error)
         connection_rollback(txn->connection);
         return true;
     }
+    connection->commit_count++;
     pg_link_queue(
         connection->link,
         "INSERT INTO commit_receipts (id, commit_count, committed_us) VALUES ($1, $2, $3)"
         " ON CONFLICT (id) DO UPDATE SET commit_count = $2, committed_us = $3",
-        DB_ARGS(db_uuid(&connection->id), db_int(++connection->commit_count), db_int(clock_wall_us())));
+        DB_ARGS(db_uuid(&connection->id), db_int(connection->commit_count), db_int(clock_wall_us())));
     pg_link_queue(connection->link, "COMMIT", DB_NO_ARGS);
 
     /* A commit cannot be called back, so its caller's leaving does not end the wait. */

@@ -26,17 +26,17 @@ def unknown(prefix):
 
 def with_unknown_ids(pattern):
     proc = unknown("proc")
-    ids = dict(
-        sandbox_id=unknown("sbx"),
-        operation_id=unknown("op"),
-        snapshot_id=unknown("snap"),
-        process_id=proc,
-        session_id=proc,
-        build_id=unknown("bld"),
-        api_key_id=unknown("key"),
-        hash="0" * 64,
-        port="80",
-    )
+    ids = {
+        "sandbox_id": unknown("sbx"),
+        "operation_id": unknown("op"),
+        "snapshot_id": unknown("snap"),
+        "process_id": proc,
+        "session_id": proc,
+        "build_id": unknown("bld"),
+        "api_key_id": unknown("key"),
+        "hash": "0" * 64,
+        "port": "80",
+    }
     return re.sub(r"{(\w+)}", lambda name: ids.get(name[1], "unknown"), pattern)
 
 

@@ -142,7 +142,9 @@ class Postgres(Service):
         options = ["--username=berth", "--pwfile=password", "--no-sync", "--pgdata=data"]
         argv = [postgres_program("initdb"), *options]
         subprocess.run(argv, cwd=self.directory, check=True, capture_output=True, **self._as_owner)
-        (self.directory / "data/pg_hba.conf").write_text("local all all trust\nhost all all all scram-sha-256\n")
+        (self.directory / "data/pg_hba.conf").write_text(
+            "local all all trust\nhost all all all scram-sha-256\n"
+        )
 
     def start(self):
         if not (self.directory / "data").exists():
