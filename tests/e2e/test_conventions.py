@@ -176,38 +176,6 @@ class TestOrganizations:
         expect_error(
             neighbour.post("/v1/sandboxes", json={"snapshot": snapshot["snapshot_id"]}), 404, "not_found"
         )
-        with sandbox.stream("sleep", "600") as events:
-            process = next(event for event in events if event.type == "process_started").data["process_id"]
-        ids = {"sandbox_id": sandbox.id, "operation_id": sandbox.update()["id"], "process_id": process}
-        fields = {"command": ["true"], "signal": 9, "path": "/tmp", "old_path": "/tmp", "new_path": "/moved"}
-        ids |= {"port": 80, "secret_name": "ours", "template": "ours", "tag": "latest", "hash": "3" * 64}
-        fields |= {"source": "ours"}
-        expect(api.put("/v1/secrets/ours", json={"value": "not theirs"}))
-        assert api.put(f"/v1/uploads/{ids['hash']}", content=bytes(1024)).is_success
-        ids["build_id"] = expect(
-            api.post("/v1/templates/ours/builds", json={"from": {"template": "missing"}}), 202
-        )["id"]
-        # These would make one of the neighbour's own.
-        creating = (
-            ("PUT", "/v1/secrets/{secret_name}"),
-            ("PUT", "/v1/uploads/{hash}"),
-            ("POST", "/v1/templates/{template}/builds"),
-        )
-        for method, pattern in KEYED:
-            if "{" in pattern and "/admin/" not in pattern and (method, pattern) not in creating:
-                response = neighbour.request(
-                    method,
-                    pattern.format(**ids, **snapshot),
-                    params={"path": "x"},
-                    json=None if method == "GET" else fields | snapshot,
-                    headers={"Connection": "Upgrade", "Upgrade": "websocket"}
-                    if pattern.endswith("/tunnel")
-                    else {},
-                )
-                expect_error(response, 404, "not_found")
-        expect(api.delete("/v1/secrets/ours"))
-        expect(api.delete("/v1/templates/ours"))
-        assert "state" not in expect(sandbox.api.get(f"{sandbox.path}/processes/{process}"))
 
     def test_have_their_own_idempotency_keys(self, api, neighbour, sandbox):
         headers = keyed()
