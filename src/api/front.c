@@ -29,17 +29,19 @@ void front_free(Front *front)
     g_free(front);
 }
 
-/* Headers that make no sense name a sandbox that does not exist. */
+/* Headers that make no sense name a sandbox that does not exist. Once they have connected to one, old SDKs
+ * send only its token. */
 static bool find_by_headers(const HttpExchange *http, PortHost *host)
 {
     const char *id = http_exchange_header(http, ID_HEADER), *port = http_exchange_header(http, PORT_HEADER);
     guint64 number = ENVD_PORT;
-    *host = (PortHost){ .by_headers = true };
+    const char *token = http_exchange_header(http, ENVD_TOKEN_HEADER);
+    *host = (PortHost){ access_token_sandbox(token ?: ""), .by_headers = true };
     if (id && (!hex_decode(id, &host->sandbox, sizeof host->sandbox) ||
                (port && !g_ascii_string_to_unsigned(port, 10, 1, UINT16_MAX, &number, NULL))))
         host->sandbox = (Uuid){ 0 };
     host->port = (uint16_t)number;
-    return id != NULL;
+    return id || token;
 }
 
 /* Any page may call envd and the interpreter, since they take tokens and no cookies. */
@@ -70,6 +72,9 @@ void front_serve(const Front *front, HttpExchange *http)
     PortHost host;
     bool for_sandbox =
         port_host_parse(http_exchange_header(http, "Host"), &host) || find_by_headers(http, &host);
+    /* Old SDKs send envd's headers to the control plane too. The two have no path in common. */
+    if (for_sandbox && host.by_headers && host.port == ENVD_PORT && e2b_api_serve(front->e2b, http))
+        return;
     if (answer_preflight(http, for_sandbox ? &host : NULL))
         return;
     if (for_sandbox && host.port == ENVD_PORT)

@@ -1,5 +1,6 @@
 #include "core/access.h"
 
+#include "base/text.h"
 #include "core/internal.h"
 #include "core/orgs.h"
 #include "core/sandbox.h"
@@ -8,7 +9,17 @@ static DigestText derive(const Key *key, const char *kind, const Uuid *sandbox)
 {
     IdText text = id_format(kind, sandbox);
     Digest digest = crypto_hmac(key, text.text, strlen(text.text));
+    memcpy(digest.bytes, sandbox->bytes, sizeof sandbox->bytes);
     return digest_format(&digest);
+}
+
+Uuid access_token_sandbox(const char *token)
+{
+    Digest digest;
+    Uuid sandbox = { 0 };
+    if (hex_decode(token, &digest, sizeof digest))
+        memcpy(sandbox.bytes, digest.bytes, sizeof sandbox.bytes);
+    return sandbox;
 }
 
 bool access_of_row(Core *core, const Ctx *ctx, const SandboxRow *row, Access *access, GError **error)

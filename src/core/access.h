@@ -16,6 +16,9 @@ typedef struct {
     Terms terms;
 } Access;
 
+/* A token's first half is its sandbox's id. This checks nothing, and gives nil for text of another form. */
+Uuid access_token_sandbox(const char *token);
+
 bool access_of_row(Core *core, const Ctx *ctx, const SandboxRow *row, Access *access, GError **error);
 /* Of any organization. Fails with NOT_FOUND. */
 bool access_find(Core *core, const Ctx *ctx, const Uuid *sandbox, Access *access, GError **error);

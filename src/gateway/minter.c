@@ -55,20 +55,12 @@ void minter_free(Minter *minter)
     g_free(minter);
 }
 
-/* OpenSSL has checked that the list is not empty, and that its lengths add up. */
-static const uint8_t *find_protocol(const uint8_t *offers, size_t size, const char *name)
-{
-    for (size_t at = 0; at < size; at += 1 + offers[at])
-        if (offers[at] == strlen(name) && memcmp(offers + at + 1, name, offers[at]) == 0)
-            return offers + at;
-    return NULL;
-}
-
+/* OpenSSL has checked that the list is not empty. */
 static int pick_protocol(SSL *session, const uint8_t **name, uint8_t *name_size, const uint8_t *offers,
                          unsigned size, void *data)
 {
-    const uint8_t *picked = find_protocol(offers, size, "h2");
-    picked = picked ? picked : find_protocol(offers, size, "http/1.1");
+    const uint8_t *picked = tls_find_protocol(offers, size, "h2");
+    picked = picked ? picked : tls_find_protocol(offers, size, "http/1.1");
     if (!picked && !SSL_get_app_data(session))
         return SSL_TLSEXT_ERR_NOACK;
     picked = picked ? picked : offers;

@@ -6,11 +6,17 @@
 
 #define HTTP_NO_TUNNELS "CONNECT would open a tunnel; use no proxy, and connect to the host itself"
 
+/* Told of each request as it begins, with 1, and as it ends, with -1. Returns whether the connection may
+ * still be served. It does not block. */
+typedef bool HttpCountFunc(void *owner, int change);
+
 typedef struct {
     const HttpServerSpec *spec;
     const Ctx *ctx; /* ends when the server stops */
     Stream *stream;
     Address peer;
+    HttpCountFunc *count; /* for HTTP/2, or NULL */
+    void *owner;
 } HttpConnection;
 
 /* The body and the headers of the answer to a request that never reaches the handler. */

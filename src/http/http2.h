@@ -6,13 +6,14 @@
 #include <stdatomic.h>
 
 #define HTTP2_PREFACE "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-/* Of one connection. */
+/* Of one connection, unless its budget says otherwise. */
 #define HTTP2_STREAMS_MAX 100
 
 /* What a number of connections may use between them. */
 typedef struct {
     _Atomic int64_t handlers;     /* requests that are being served, each on a thread */
     _Atomic int64_t window_bytes; /* for streams that want to buffer more than their first 64 KiB */
+    uint32_t streams_max;         /* of each connection; 0 is HTTP2_STREAMS_MAX */
 } Http2Budget;
 
 /* Serves the connection to its end, and waits for its handlers. Beyond the budget, requests are refused in a

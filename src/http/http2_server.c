@@ -128,6 +128,11 @@ static void answer(Turn *turn, Http2Head *head)
     http_exchange_respond(exchange, &exchange->ctx, status, NULL, body, strlen(body), NULL);
 }
 
+static bool count_request(const HttpConnection *connection, int change)
+{
+    return !connection->count || connection->count(connection->owner, change);
+}
+
 static void serve_request(void *data)
 {
     static const HttpCarrierOps ops = { turn_read, turn_write, turn_inform };
@@ -153,6 +158,7 @@ static void serve_request(void *data)
     Http2Budget *budget = turn->stream->session->budget;
     http2_stream_finish(turn->stream);
     budget->handlers++;
+    count_request(connection, -1);
 }
 
 /* A stream that the client has reset counts until its handler returns. */
@@ -163,9 +169,12 @@ static bool start_request(void *data, Http2Stream *stream)
     g_autofree Turn *turn = g_new(Turn, 1);
     *turn = (Turn){ server->connection, stream };
     stream->aborted = latch_new();
-    if (session->budget->handlers-- <= 0 || session->owned_count >= 2UL * HTTP2_STREAMS_MAX ||
+    bool is_welcome = count_request(server->connection, 1);
+    if (session->budget->handlers-- <= 0 || !is_welcome ||
+        session->owned_count >= 2UL * session->streams_max ||
         !thread_start(server->handlers, "http2", serve_request, turn, NULL)) {
         session->budget->handlers++;
+        count_request(server->connection, -1);
         return false;
     }
     turn = NULL;

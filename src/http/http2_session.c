@@ -50,7 +50,7 @@ static void start_library(Http2Session *session)
     nghttp2_session_callbacks_del(callbacks);
 
     const nghttp2_settings_entry settings[] = {
-        { NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, HTTP2_STREAMS_MAX },
+        { NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, session->streams_max },
         { NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, HTTP_HEAD_MAX_BYTES },
         { NGHTTP2_SETTINGS_ENABLE_PUSH, 0 },
     };
@@ -68,6 +68,7 @@ Http2Session *http2_session_new(Stream *socket, Http2Budget *budget, Http2Reques
     *session = (Http2Session){
         .socket = socket,
         .budget = budget,
+        .streams_max = budget->streams_max ?: HTTP2_STREAMS_MAX,
         .on_request = on_request,
         .data = data,
         .bell = bell,

@@ -64,6 +64,7 @@ typedef bool Http2RequestFunc(void *data, Http2Stream *stream);
 struct Http2Session {
     Stream *socket;
     Http2Budget *budget;
+    uint32_t streams_max;
     Http2RequestFunc *on_request; /* NULL in a client */
     void *data;
     Bell bell; /* of the running thread */

@@ -10,12 +10,17 @@
 #include "base/thread.h"
 #include "http/http1.h"
 #include "http/http1_server.h"
+#include "http/http2.h"
 
 #include <sys/socket.h>
 
 #define TURNED_AWAY_MAX 128
 #define TURN_AWAY_WAIT_MS 1000
 #define ACCEPT_RETRY_MS 50
+/* An SDK sends the calls of all its sandboxes down one connection, and each running command holds a stream.
+ */
+#define STREAMS_MAX 2048
+#define WINDOWS_BYTES (256 * MIB)
 
 struct HttpServer {
     HttpServerSpec spec;
@@ -25,6 +30,7 @@ struct HttpServer {
     Ctx ctx;
     ThreadGroup *threads;
     int64_t next_warning_us; /* the accepting thread's own */
+    Http2Budget budget;
 
     pthread_mutex_t lock;
     uint32_t with_slot, without_slot;
@@ -37,6 +43,7 @@ typedef struct {
 
     /* Under the server's lock. */
     bool has_slot;
+    int requests; /* in progress. A new connection counts as one */
     GList idle_link;
 } Connection;
 
@@ -52,6 +59,20 @@ static bool shed_idle(HttpServer *server)
     server->without_slot++;
     shutdown(stream_fd(connection->http.stream), SHUT_RD);
     return true;
+}
+
+/* The slot of a connection with no request in progress may go at any time. */
+static bool count_request(void *data, int change)
+{
+    Connection *connection = data;
+    HttpServer *server = connection->server;
+    hold_lock(&server->lock);
+    if (connection->has_slot && connection->requests == 0)
+        g_queue_unlink(&server->idle, &connection->idle_link);
+    connection->requests += change;
+    if (connection->has_slot && connection->requests == 0)
+        g_queue_push_tail_link(&server->idle, &connection->idle_link);
+    return connection->has_slot;
 }
 
 /* Takes the socket. NULL if there is no room even to say so. */
@@ -70,8 +91,9 @@ static Connection *connection_new(HttpServer *server, int fd, const Address *pee
     Connection *connection = g_new(Connection, 1);
     *connection = (Connection){
         .server = server,
-        .http = { &server->spec, &server->ctx, g_steal_pointer(&stream), *peer },
+        .http = { &server->spec, &server->ctx, g_steal_pointer(&stream), *peer, count_request, connection },
         .has_slot = has_slot,
+        .requests = 1,
         .idle_link.data = connection,
     };
     return connection;
@@ -96,17 +118,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Connection, connection_free)
 /* True once a request has begun to arrive, by when the slot may be gone. */
 static bool await_request(Connection *connection)
 {
-    HttpServer *server = connection->server;
-    {
-        hold_lock(&server->lock);
-        g_queue_push_tail_link(&server->idle, &connection->idle_link);
-    }
+    const HttpServer *server = connection->server;
     Ctx idle = ctx_with_timeout(&server->ctx, server->spec.idle_timeout_ms);
+    count_request(connection, -1);
     bool arrived = stream_await(connection->http.stream, &idle);
-
-    hold_lock(&server->lock);
-    if (connection->has_slot)
-        g_queue_unlink(&server->idle, &connection->idle_link);
+    count_request(connection, 1);
     return arrived;
 }
 
@@ -116,7 +132,8 @@ static bool handshake(Connection *connection)
     int64_t timeout_ms = connection->has_slot ? server->spec.client_timeout_ms : TURN_AWAY_WAIT_MS;
     Ctx patience = ctx_with_timeout(&server->ctx, timeout_ms);
     g_autoptr(GError) error = NULL;
-    if (stream_accept_tls(connection->http.stream, &patience, server->spec.tls, &error))
+    /* One that is to be turned away is told so in HTTP/1.1. */
+    if (stream_accept_tls(connection->http.stream, &patience, server->spec.tls, connection->has_slot, &error))
         return true;
 
     if (error_is(error, BERTH_ERROR_UNSUPPORTED))
@@ -146,6 +163,13 @@ static void serve_connection(void *data)
     g_autoptr(Connection) connection = data;
     if (connection->server->spec.tls && !handshake(connection))
         return;
+    g_autofree char *protocol = stream_protocol(connection->http.stream);
+    if (g_str_equal(protocol, "h2")) {
+        count_request(connection, -1);
+        http2_serve(&connection->http, &connection->server->budget);
+        count_request(connection, 1);
+        return;
+    }
     while (connection->has_slot)
         if (!http1_serve(&connection->http) || !await_request(connection))
             return;
@@ -227,6 +251,7 @@ HttpServer *http_server_new(const HttpServerSpec *spec, GError **error)
         .stopping = latch_ref(stopping),
         .ctx = ctx_with_cancel(ctx_background(), stopping),
         .threads = thread_group_new(),
+        .budget = { spec->max_connections, WINDOWS_BYTES, STREAMS_MAX },
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     if (spec->idle_timeout_ms == 0)

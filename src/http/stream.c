@@ -164,7 +164,7 @@ bool stream_handshake(Stream *stream, const Ctx *ctx, TlsSession *session, GErro
     return tls_complete(stream, ctx, TLS_HANDSHAKE, NULL, 0, error);
 }
 
-bool stream_accept_tls(Stream *stream, const Ctx *ctx, TlsConfig *config, GError **error)
+bool stream_accept_tls(Stream *stream, const Ctx *ctx, TlsConfig *config, bool allows_http2, GError **error)
 {
     if (!ctx_wait_fd(ctx, stream->fd, POLLIN, error))
         return false;
@@ -173,6 +173,8 @@ bool stream_accept_tls(Stream *stream, const Ctx *ctx, TlsConfig *config, GError
         return fail(error, BERTH_ERROR_UNSUPPORTED, "this port speaks TLS; use https:// in place of http://");
 
     TlsSession *session = tls_session_new_server(config, error);
+    if (session && allows_http2)
+        tls_session_allow_http2(session);
     return session && stream_handshake(stream, ctx, session, error);
 }
 

@@ -17,7 +17,7 @@ int stream_fd(const Stream *stream);
 
 /* Handshakes, made before anything is read. Both fail with PROTOCOL. A client that opens with something
  * other than TLS fails with UNSUPPORTED instead, and the stream stays plain so that it can be told. */
-bool stream_accept_tls(Stream *stream, const Ctx *ctx, TlsConfig *config, GError **error);
+bool stream_accept_tls(Stream *stream, const Ctx *ctx, TlsConfig *config, bool allows_http2, GError **error);
 /* The certificate must be for `host`, a name or an IP address. */
 bool stream_connect_tls(Stream *stream, const Ctx *ctx, TlsConfig *config, const char *host, GError **error);
 /* The same with a session that the caller has prepared, which it takes. */

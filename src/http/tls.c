@@ -40,12 +40,38 @@ static int give_no_passphrase(char *buffer, int capacity, int writing, void *dat
     return -1;
 }
 
+const uint8_t *tls_find_protocol(const uint8_t *offers, size_t size, const char *name)
+{
+    for (size_t at = 0; at < size; at += 1 + offers[at])
+        if (offers[at] == strlen(name) && memcmp(offers + at + 1, name, offers[at]) == 0)
+            return offers + at;
+    return NULL;
+}
+
+static int pick_protocol(SSL *session, const uint8_t **name, uint8_t *name_size, const uint8_t *offers,
+                         unsigned size, void *data)
+{
+    const uint8_t *picked = SSL_get_app_data(session) ? tls_find_protocol(offers, size, "h2") : NULL;
+    picked = picked ?: tls_find_protocol(offers, size, "http/1.1");
+    if (!picked)
+        return SSL_TLSEXT_ERR_NOACK;
+    *name = picked + 1;
+    *name_size = picked[0];
+    return SSL_TLSEXT_ERR_OK;
+}
+
+void tls_session_allow_http2(TlsSession *session)
+{
+    SSL_set_app_data(session, session);
+}
+
 TlsConfig *tls_config_new_server(const char *cert_path, const char *key_path, GError **error)
 {
     g_autoptr(TlsConfig) config = tls_config_new_bare_server(error);
     if (!config)
         return NULL;
 
+    SSL_CTX_set_alpn_select_cb(config, pick_protocol, NULL);
     SSL_CTX_set_default_passwd_cb(config, give_no_passphrase);
     if (!SSL_CTX_use_certificate_chain_file(config, cert_path))
         return fail_null(error, BERTH_ERROR_INVALID, "cannot load a PEM certificate from %s: %s", cert_path,

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 
+#include <stdint.h>
+
 typedef struct ssl_ctx_st TlsConfig;
 
 /* From PEM files: the certificate followed by its chain, and its unencrypted key. Fails with INVALID. */
@@ -20,12 +22,17 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TlsConfig, tls_config_free)
 typedef struct ssl_st TlsSession;
 
 TlsSession *tls_session_new_server(TlsConfig *config, GError **error);
+/* With a config of tls_config_new_server(), ALPN otherwise settles on HTTP/1.1. */
+void tls_session_allow_http2(TlsSession *session);
 /* The certificate must be for `host`, a name or an IP address. `protocols`, which may be NULL, are offered by
  * ALPN, each after a byte with its length. */
 TlsSession *tls_session_new_client(TlsConfig *config, const char *host, const char *protocols,
                                    GError **error);
 void tls_session_free(TlsSession *session);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TlsSession, tls_session_free)
+
+/* The entry of an ALPN list, with its length byte, that is `name`; or NULL. OpenSSL has checked the list. */
+const uint8_t *tls_find_protocol(const uint8_t *offers, size_t size, const char *name);
 
 /* Empties this thread's OpenSSL error queue, and returns the first cause in it as a static string. */
 const char *tls_take_reason(void);

@@ -5,7 +5,6 @@ import fcntl
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import e2b
 import httpx
@@ -16,7 +15,7 @@ from harness.builds import Build
 from harness.e2b_env import e2b_variables
 from harness.examples import example
 from harness.interpreter import INTERPRETER, prepare_interpreter
-from harness.javascript import run_javascript
+from harness.javascript import CLIENTS, run_javascript
 from harness.server import cache_without_verdicts
 
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -227,7 +226,7 @@ def test_cells_queue_and_one_that_times_out_waiting_never_runs(box):
 
 def test_the_javascript_sdk(e2b_server, box):
     variables = e2b_variables(e2b_server) | {"SANDBOX": box.sandbox_id}
-    assert run_javascript(Path(__file__).with_name("code_interpreter.mjs"), variables) == "done\n"
+    assert run_javascript(CLIENTS / "code_interpreter.mjs", variables) == "done\n"
 
 
 def test_each_sandbox_and_fork_draws_its_own_numbers(box):

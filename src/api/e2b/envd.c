@@ -6,8 +6,6 @@
 
 #include <string.h>
 
-#define TOKEN_HEADER "X-Access-Token"
-
 static const char *query(const HttpExchange *http, const char *name)
 {
     return url_query_get(http_exchange_query(http), name);
@@ -46,10 +44,11 @@ static bool is_signed_by(void *http, const Access *access)
 
 static bool authenticate(const EnvdCall *call, const EnvdRoute *route, GError **error)
 {
-    const char *token = http_exchange_header(call->http, TOKEN_HEADER);
+    const char *token = http_exchange_header(call->http, ENVD_TOKEN_HEADER);
     if (token || route->kind != ENVD_PLAIN || !query(call->http, "signature"))
         return (token && secret_text_equal(call->access->token.text, token)) ||
-               fail(error, BERTH_ERROR_UNAUTHORIZED, "send the sandbox's envdAccessToken as " TOKEN_HEADER);
+               fail(error, BERTH_ERROR_UNAUTHORIZED,
+                    "send the sandbox's envdAccessToken as " ENVD_TOKEN_HEADER);
     if (!is_signed_by(call->http, call->access))
         return fail(error, BERTH_ERROR_UNAUTHORIZED, "invalid signature");
     const char *expiration = query(call->http, "signature_expiration");

@@ -3,6 +3,8 @@
 
 #include "api/e2b/envd_call.h"
 
+#define ENVD_TOKEN_HEADER "X-Access-Token"
+
 /* Answers a request that was addressed to that sandbox's envd. */
 void envd_serve(Core *core, HttpExchange *http, const Uuid *sandbox);
 /* False, having done nothing, unless the request is a signed URL. Those name no sandbox. */

@@ -122,9 +122,16 @@ static bool read_command(const EnvdCall *call, CommandSpec *spec, json_t *argv, 
     return true;
 }
 
-/* The deadline is the agent's to keep, so it holds even if the client leaves. */
+static Ctx until_deadline(const EnvdCall *call)
+{
+    return call->timeout_ms ? ctx_with_timeout(call->ctx, call->timeout_ms) : *call->ctx;
+}
+
+/* The agent kills at the deadline, so that holds even if the client leaves. The stream does not wait for it:
+ * some clients have a timer of the same length, and give a worse error if theirs ends first. */
 static bool start(EnvdCall *call, GError **error)
 {
+    Ctx timed = until_deadline(call);
     g_autoptr(json_t) argv = json_array();
     g_autoptr(json_t) env = json_object();
     TerminalSize size;
@@ -143,16 +150,16 @@ static bool start(EnvdCall *call, GError **error)
     ProcessRef process = new_process(call);
     g_autoptr(ProcessStream) stream = process_stream_new(&process, call->ctx, 0, error);
     return stream && process_stream_spawn(stream, call->ctx, &command.spawn, error) &&
-           follow(call, call->ctx, stream, spec.pty != NULL, error);
+           follow(call, &timed, stream, spec.pty != NULL, error);
 }
 
 static bool attach(EnvdCall *call, GError **error)
 {
+    Ctx timed = until_deadline(call);
     ProcessRef process;
     g_autoptr(ProcessInfo) info = select_process(call, call->message, &process, error);
     g_autoptr(ProcessStream) stream =
         info ? process_stream_new(&process, call->ctx, info->process.last_seq, error) : NULL;
-    Ctx timed = call->timeout_ms ? ctx_with_timeout(call->ctx, call->timeout_ms) : *call->ctx;
     return stream && process_stream_attach(stream, call->ctx, error) &&
            follow(call, &timed, stream, info->process.has_terminal, error);
 }

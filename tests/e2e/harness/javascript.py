@@ -38,7 +38,9 @@ def run_javascript(script, variables, *flags, **options):
     node:test. `flags` are Node's, and `options` are run_client()'s."""
     with tempfile.TemporaryDirectory() as directory:
         Path(directory, "node_modules").symlink_to(node_modules())
-        return run_client([node(), *flags, shutil.copy(script, directory)], variables, **options).stdout
+        return run_client(
+            [node(), "--test-reporter=spec", *flags, shutil.copy(script, directory)], variables, **options
+        ).stdout
 
 
 def e2b_command():

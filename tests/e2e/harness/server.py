@@ -85,7 +85,7 @@ class Server:
     unclosed: ClassVar[list] = []
     default_settings: ClassVar[dict] = {}
 
-    def __init__(self, *, verify=True, first_start=False, **settings):
+    def __init__(self, *, verify=True, first_start=False, listen="127.0.0.1:0", **settings):
         """`settings` are as for clean_environment(). With TLS, `verify` is the client's SSLContext. Unless
         `first_start`, the data directory is a copy of a prepared one, and so has the same keys as others."""
         # Not under pytest's tmp_path, which is too long for the path of a Unix socket.
@@ -95,7 +95,7 @@ class Server:
             seed(self.data_dir, source)
         self.log_path = self.directory / "log"
         self.log_path.touch()
-        self.program = [BERTH]
+        self.program, self.listen = [BERTH], listen
         self.settings = Server.default_settings | settings
         self.api = Client(verify=verify)
         self.process = self.url = self.key = None
@@ -134,7 +134,7 @@ class Server:
         url_file.unlink(missing_ok=True)
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(
-                [*self.program, "serve", "--data-dir", self.data_dir, "--listen", "127.0.0.1:0"],
+                [*self.program, "serve", "--data-dir", self.data_dir, "--listen", self.listen],
                 env=clean_environment(**self.settings),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
