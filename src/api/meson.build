@@ -1,3 +1,4 @@
+subdir('trail')
 subdir('ports')
 subdir('native')
 subdir('e2b')

@@ -3,6 +3,7 @@ catalog_deps = [base_dep, dependency('sqlite3', version: '>= 3.36', include_type
 libpq = dependency('libpq', version: '>= 14', include_type: 'system').partial_dependency(compile_args: true)
 catalog_sources = files(
   'api_keys.c',
+  'audit.c',
   'bases.c',
   'build_cache.c',
   'builds.c',

@@ -103,6 +103,28 @@ static const char *const first_tables[] = {
     "  PRIMARY KEY (sandbox, first_entry))",
     "CREATE INDEX egress_pages_by_orphaning ON egress_pages (orphaned_us) WHERE orphaned_us > 0",
 
+    "CREATE TABLE audit_entries ("
+    "  org BYTEA NOT NULL,"
+    "  seq BIGINT NOT NULL,"
+    "  time_us BIGINT NOT NULL,"
+    "  sandbox BYTEA NOT NULL,"
+    "  api_key BYTEA NOT NULL,"
+    "  end_bytes BIGINT NOT NULL,"
+    "  record TEXT NOT NULL,"
+    "  sealed BYTEA,"
+    "  mac BYTEA NOT NULL,"
+    "  PRIMARY KEY (org, seq))",
+    "CREATE INDEX audit_entries_by_sandbox ON audit_entries (org, sandbox, seq)",
+
+    "CREATE TABLE audit_heads ("
+    "  org BYTEA NOT NULL PRIMARY KEY,"
+    "  trimmed_seq BIGINT NOT NULL,"
+    "  trimmed_bytes BIGINT NOT NULL,"
+    "  last_seq BIGINT NOT NULL,"
+    "  last_bytes BIGINT NOT NULL,"
+    "  last_hash BYTEA NOT NULL,"
+    "  mac BYTEA NOT NULL)",
+
     "CREATE TABLE snapshots ("
     "  id BYTEA NOT NULL PRIMARY KEY,"
     "  org BYTEA NOT NULL REFERENCES organizations (id),"

@@ -9,6 +9,7 @@
 static const CliCommand *const groups[] = {
     &cli_admin_org,     //
     &cli_admin_api_key, //
+    &cli_admin_audit,   //
     &cli_admin_store,   //
     NULL,
 };
@@ -46,9 +47,10 @@ int admin_run(CliCall *call, const AdminGroup *group, GError **error)
     if (org && !*org)
         return cli_fail(error, BERTH_ERROR_INVALID, "--org needs a name; `berth admin org ls` lists them");
     const AdminAction *action = find_action(call, group->actions, error);
+    bool is_local = action && action->local_with_operand && call->operand_count > 1;
     g_autoptr(Remote) remote =
-        action ? remote_open(data_dir, REMOTE_OR_REOPEN, ctx_background(), error) : NULL;
-    if (!remote)
+        action && !is_local ? remote_open(data_dir, REMOTE_OR_REOPEN, ctx_background(), error) : NULL;
+    if (!remote && !is_local)
         return CLI_FAILED;
     Admin admin = { remote, call->operands + (call->operand_count > 0), json, org ?: TENANT_SELF,
                     group->flags };

@@ -10,6 +10,7 @@
 
 extern const CliCommand cli_admin_org;
 extern const CliCommand cli_admin_api_key;
+extern const CliCommand cli_admin_audit;
 extern const CliCommand cli_admin_store;
 
 /* What an action is given. */
@@ -25,6 +26,7 @@ typedef struct {
     const char *name;
     unsigned min_operands, max_operands;
     int (*run)(const Admin *admin, GError **error); /* gives the exit status, or CLI_FAILED */
+    bool local_with_operand;                        /* which it then works on, with no `remote` */
 } AdminAction;
 
 typedef struct {

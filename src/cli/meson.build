@@ -9,6 +9,7 @@ cli_dep = declare_dependency(
   link_with: static_library('cli',
     'admin.c',
     'admin_api_key.c',
+    'admin_audit.c',
     'admin_org.c',
     'admin_store.c',
     'attachment.c',

@@ -74,6 +74,8 @@ static const Setting settings[] = {
     { FIELD(egress.proxy), KIND_TEXT },
     { FIELD(egress.log_entries), KIND_COUNT, "10000", 100, 1000000 },
     { FIELD_MS(egress.log_lifetime), "7d", 0, 3650 * MS_PER_DAY },
+    { FIELD_MS(audit.lifetime), "90d", MS_PER_SECOND, 3650 * MS_PER_DAY },
+    { FIELD(audit.max_mib), KIND_COUNT, "1024", 1, 1 << 24 },
     { FIELD(registry.mirror), KIND_TEXT },
     { FIELD(registry.plain_http), KIND_TEXT },
     { FIELD(pool.size), KIND_COUNT, "2", 0, 4096 },

@@ -41,6 +41,10 @@ typedef struct {
         int64_t log_lifetime_ms; /* after its sandbox has been deleted */
     } egress;
     struct {
+        int64_t lifetime_ms;
+        uint32_t max_mib; /* of one organization's log */
+    } audit;
+    struct {
         char *mirror, *plain_http;
     } registry;
     struct {

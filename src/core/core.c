@@ -5,6 +5,7 @@
 #include "core/admission.h"
 #include "core/adopt.h"
 #include "core/allowance.h"
+#include "core/audit.h"
 #include "core/authority.h"
 #include "core/backends.h"
 #include "core/bases.h"
@@ -101,8 +102,8 @@ static bool make_parts(Core *core, GError **error)
     core->visits = visits_new();
     core->memory_images = memory_images_new();
     unsigned places = MAX(4, 2 * g_get_num_processors());
-    return gate_init(&core->starts, places, error) && gate_init(&core->captures, places, error) &&
-           gate_init(&core->collections, 1, error) &&
+    return (core->audit = audit_open(core, error)) && gate_init(&core->starts, places, error) &&
+           gate_init(&core->captures, places, error) && gate_init(&core->collections, 1, error) &&
            (core->watcher = watcher_new(core->workers, &core->ctx, error)) &&
            (core->pools = pools_new(core, error)) && (core->housekeeping = housekeeping_new(core, error));
 }
@@ -150,6 +151,7 @@ void core_close(Core *core)
     latch_fire(core->closing, cause);
     thread_group_join(core->workers);
 
+    g_clear_pointer(&core->audit, audit_close);
     g_clear_pointer(&core->housekeeping, housekeeping_free);
     g_clear_pointer(&core->builds, builds_free);
     g_clear_pointer(&core->template_pools, template_pools_free);

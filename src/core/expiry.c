@@ -1,5 +1,6 @@
 #include "core/expiry.h"
 
+#include "core/audit.h"
 #include "core/internal.h"
 #include "core/power.h"
 #include "core/saving.h"
@@ -105,6 +106,8 @@ static bool expire_work(Operation *operation, const Ctx *ctx, void *data, GError
     Ctx brief = ctx_with_timeout(&operation->core->ctx, ACCEPT_TIMEOUT_MS);
     g_autoptr(OperationRow) removal =
         sandbox_delete(operation->core, &brief, &(Caller){ .org = row->org }, &row->id, error);
+    if (removal)
+        audit_note(operation->core, &row->org, &row->id, "sandbox.deleted_expired");
     return removal != NULL;
 }
 

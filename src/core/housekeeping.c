@@ -1,6 +1,7 @@
 #include "core/housekeeping.h"
 
 #include "base/bell.h"
+#include "core/audit.h"
 #include "core/bases.h"
 #include "core/builds.h"
 #include "core/command_session.h"
@@ -35,7 +36,9 @@ static void delete_unused(Core *core, Sandbox *sandbox, const Idleness *idle)
     g_autoptr(GError) error = NULL;
     g_autoptr(OperationRow) operation =
         sandbox_delete(core, &brief, &(Caller){ .org = row->org }, &row->id, &error);
-    if (!operation && !error_is(error, BERTH_ERROR_NOT_FOUND))
+    if (operation)
+        audit_note(core, &row->org, &row->id, "sandbox.deleted_unused");
+    else if (!error_is(error, BERTH_ERROR_NOT_FOUND))
         log_warning("cannot delete %s yet: %s", id_format(ID_SANDBOX, &row->id).text, error->message);
 }
 

@@ -23,6 +23,7 @@ struct Core {
     struct Profiles *profiles;
     struct Gateways *gateways;
     struct EgressLogs *egress_logs;
+    struct Audit *audit;
     struct Idempotency *idempotency;
     struct GuestRoots *guest_roots;
     const char *node;

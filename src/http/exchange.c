@@ -51,6 +51,26 @@ const Address *http_exchange_peer(const HttpExchange *exchange)
     return exchange->peer;
 }
 
+HttpTraffic http_exchange_traffic(const HttpExchange *exchange)
+{
+    return exchange->traffic;
+}
+
+static ssize_t read_counted(void *data, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
+{
+    HttpExchange *exchange = data;
+    ssize_t got = exchange->ops->read(exchange->carrier, ctx, buffer, capacity, error);
+    exchange->traffic.received_bytes += (uint64_t)MAX(got, 0);
+    return got;
+}
+
+static bool write_counted(HttpExchange *exchange, const Ctx *ctx, const HttpResponse *head,
+                          const HttpPiece *piece, GError **error)
+{
+    exchange->traffic.sent_bytes += piece->size;
+    return exchange->ops->write(exchange->carrier, ctx, head, piece, error);
+}
+
 bool http_exchange_is_http2(const HttpExchange *exchange)
 {
     return exchange->is_http2;
@@ -83,11 +103,11 @@ ssize_t http_exchange_read(HttpExchange *exchange, const Ctx *ctx, void *buffer,
                            GError **error)
 {
     if (exchange->upgraded || exchange->is_proxied)
-        return exchange->ops->read(exchange->carrier, ctx, buffer, capacity, error);
+        return read_counted(exchange, ctx, buffer, capacity, error);
 
     Ctx patience = ctx_with_timeout(ctx, exchange->client_timeout_ms);
     g_autoptr(GError) cause = NULL;
-    ssize_t got = exchange->ops->read(exchange->carrier, &patience, buffer, capacity, &cause);
+    ssize_t got = read_counted(exchange, &patience, buffer, capacity, &cause);
     if (got < 0)
         explain_read(exchange, ctx, "stalled for", cause, error);
     return got;
@@ -112,7 +132,7 @@ GBytes *http_exchange_read_all(HttpExchange *exchange, const Ctx *ctx, size_t ma
 
     Ctx patience = ctx_with_timeout(ctx, exchange->client_timeout_ms);
     g_autoptr(GError) cause = NULL;
-    GBytes *body = http_body_collect(exchange->ops->read, exchange->carrier, &patience, max_bytes, &cause);
+    GBytes *body = http_body_collect(read_counted, exchange, &patience, max_bytes, &cause);
     if (!body)
         explain_read(exchange, ctx, "did not arrive within", cause, error);
     return body;
@@ -185,8 +205,7 @@ bool http_exchange_respond(HttpExchange *exchange, const Ctx *ctx, int status, c
     for (const HttpResponse *unsent = &head;; unsent = NULL) {
         Ctx patience = ctx_with_timeout(ctx, exchange->client_timeout_ms);
         size_t piece = MIN(size, RESPONSE_PIECE_BYTES);
-        if (!exchange->ops->write(exchange->carrier, &patience, unsent,
-                                  &(HttpPiece){ rest, piece, piece == size }, error))
+        if (!write_counted(exchange, &patience, unsent, &(HttpPiece){ rest, piece, piece == size }, error))
             return false;
         if (piece == size)
             return true;
@@ -201,7 +220,7 @@ bool http_exchange_begin_with(HttpExchange *exchange, const Ctx *ctx, int status
     static const HttpPiece no_body = { .last = true };
     HttpResponse head = { .status = status, .body_size = body_size };
     return start_response(exchange, &head, NULL, error) &&
-           exchange->ops->write(exchange->carrier, ctx, &head, exchange->head_only ? &no_body : first, error);
+           write_counted(exchange, ctx, &head, exchange->head_only ? &no_body : first, error);
 }
 
 bool http_exchange_begin(HttpExchange *exchange, const Ctx *ctx, int status, const char *content_type,
@@ -217,7 +236,7 @@ bool http_exchange_send(HttpExchange *exchange, const Ctx *ctx, const HttpPiece 
     g_assert(exchange->status);
     if (exchange->head_only)
         return piece->last || fail(error, BERTH_ERROR_CLOSED, "the response has no body");
-    return exchange->ops->write(exchange->carrier, ctx, NULL, piece, error);
+    return write_counted(exchange, ctx, NULL, piece, error);
 }
 
 bool http_exchange_write(HttpExchange *exchange, const Ctx *ctx, const void *data, size_t size,

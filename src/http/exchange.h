@@ -20,6 +20,13 @@ const char *http_exchange_path(const HttpExchange *exchange);
 const UrlQuery *http_exchange_query(const HttpExchange *exchange);
 const Address *http_exchange_peer(const HttpExchange *exchange);
 
+/* Of the two bodies, so far. */
+typedef struct {
+    uint64_t received_bytes, sent_bytes;
+} HttpTraffic;
+
+HttpTraffic http_exchange_traffic(const HttpExchange *exchange);
+
 bool http_exchange_is_http2(const HttpExchange *exchange);
 
 /* Ends when the server stops. For work that must finish even if the client leaves. */

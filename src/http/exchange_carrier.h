@@ -28,6 +28,7 @@ struct HttpExchange {
     UrlQuery query;
     HttpHeaders response_headers;
     int status;
+    HttpTraffic traffic;
     bool head_only; /* the response has no body, whatever size its head gives */
     bool upgraded, reset;
 };

@@ -92,7 +92,8 @@ static bool serve(E2bCall *call, GError **error)
                                               : NULL;
     const char *key =
         route->flags & E2B_IDEMPOTENT ? http_exchange_header(call->http, IDEMPOTENCY_HEADER) : NULL;
-    return body && (key ? handle_once(call, route, key, error) : route->handle(call, error));
+    return body && trail_begin(call->trail, body, error) &&
+           (key ? handle_once(call, route, key, error) : route->handle(call, error));
 }
 
 static void refuse(HttpExchange *http, const GError *error)
@@ -123,7 +124,14 @@ bool e2b_api_serve(const E2bApi *api, HttpExchange *http)
         return e2b_respond(http, 405, e2b_error_json(405, "this route does not take that method"));
     }
     g_autoptr(GError) error = NULL;
-    if (!serve(&(E2bCall){ api->core, http, http_exchange_ctx(http), &match }, &error))
+    const E2bRoute *route = match.target;
+    E2bCall call = { api->core, http, http_exchange_ctx(http), &match };
+    g_auto(Trail) trail = { api->core,          http,          "e2b",
+                            &call.caller,       &call.sandbox, .route = route->pattern,
+                            .role = route->role };
+    call.trail = &trail;
+    if (!serve(&call, &error))
         refuse(http, error);
+    trail_fail(&trail, error);
     return true;
 }

@@ -94,7 +94,8 @@ static bool take_upload(E2bCall *call, GError **error)
         !secret_text_equal(expected.text, e2b_query(call, "signature") ?: "") ||
         g_ascii_strtoll(expires, NULL, 10) < clock_wall_us() / US_PER_SECOND)
         return fail(error, BERTH_ERROR_UNAUTHORIZED, "the upload's URL is wrong, or over an hour old");
-    return upload_put(call->core, call->ctx, &call->caller, http_match_param(call->match, "hash"),
+    return trail_begin(call->trail, NULL, error) &&
+           upload_put(call->core, call->ctx, &call->caller, http_match_param(call->match, "hash"),
                       http_exchange_body(call->http), error) &&
            e2b_reply(call, 200, NULL);
 }

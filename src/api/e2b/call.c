@@ -9,6 +9,7 @@
 
 bool e2b_reply(E2bCall *call, int status, json_t *body)
 {
+    trail_answer(call->trail, body);
     if (call->unrecorded) {
         char *text = json_dumps(body, JSON_COMPACT);
         g_autoptr(GBytes) bytes = g_bytes_new_take(text, strlen(text));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "api/native/page.h"
+#include "api/trail/trail.h"
 #include "catalog/operations.h"
 #include "core/core.h"
 #include "http/exchange.h"
@@ -16,6 +17,7 @@ typedef struct {
     Caller caller;
     Uuid sandbox; /* from {sandboxID} in the pattern */
     json_t *body; /* an object, empty if nothing was sent */
+    Trail *trail;
     struct IdempotentCall *unrecorded;
 } E2bCall;
 

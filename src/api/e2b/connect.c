@@ -142,10 +142,21 @@ void connect_refuse(EnvdCall *call, const EnvdRoute *route, const GError *cause)
         http_exchange_end(call->http, call->ctx, NULL);
 }
 
+static bool begin_trail(EnvdCall *call, GError **error)
+{
+    g_autoptr(json_t) asked = json_copy(call->message) ?: json_object();
+    json_object_del(asked, "user");
+    if (call->user)
+        json_object_set_new(asked, "user", json_lossy_string(call->user));
+    return trail_begin(call->trail, asked, error);
+}
+
 bool connect_serve(EnvdCall *call, const EnvdRoute *route)
 {
     g_autoptr(GError) failure = NULL;
-    bool handled = read_request(call, route->kind, &failure) && route->handle(call, &failure);
+    bool handled = read_request(call, route->kind, &failure) && begin_trail(call, &failure) &&
+                   route->handle(call, &failure);
+    trail_fail(call->trail, failure);
     g_clear_pointer(&call->message, json_decref);
     if (!handled && envd_sandbox_has_gone(call, failure)) {
         /* A reset makes a client ask after the sandbox, and so say what became of it. */

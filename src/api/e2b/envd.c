@@ -74,6 +74,7 @@ static char *find_user(const HttpExchange *http, const EnvdRoute *route)
 static void refuse(EnvdCall *call, const EnvdRoute *route, const GError *cause)
 {
     int status = envd_wording(cause)->status;
+    trail_fail(call->trail, cause);
     if (route->kind != ENVD_PLAIN)
         connect_refuse(call, route, cause);
     else if (!http_exchange_status(call->http))
@@ -93,12 +94,17 @@ static bool serve(Core *core, HttpExchange *http, const Access *access)
 
     g_autofree char *user = find_user(http, route);
     EnvdCall call = { core, http, http_exchange_ctx(http), access, user };
+    g_auto(Trail) trail = {
+        core, http, "envd", &access->caller, &access->sandbox, .route = route->path, .repeats = route->repeats
+    };
+    call.trail = &trail;
     g_autoptr(GError) error = NULL;
     if (authenticate(&call, route, &error)) {
         if (route->kind != ENVD_PLAIN)
             return connect_serve(&call, route);
-        if (route->handle(&call, &error))
+        if (trail_begin(&trail, NULL, &error) && route->handle(&call, &error))
             return true;
+        trail_fail(&trail, error);
         if (envd_sandbox_has_gone(&call, error))
             return http_exchange_status(http) != 0;
     }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "api/native/fields.h"
+#include "api/trail/trail.h"
 #include "core/access.h"
 #include "core/files.h"
 #include "http/exchange.h"
@@ -18,6 +19,7 @@ typedef struct {
     const Ctx *ctx;
     const Access *access;
     const char *user; /* NULL is the default */
+    Trail *trail;
 
     /* The rest is for Connect calls. */
     json_t *message;
@@ -38,6 +40,7 @@ typedef struct {
     const char *method, *path;
     EnvdHandler *handle;
     EnvdKind kind;
+    bool repeats; /* see Trail */
 } EnvdRoute;
 
 /* Each ends with an empty row. */

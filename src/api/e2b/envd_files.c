@@ -100,7 +100,9 @@ static bool write_parts(const Upload *upload, const char *path, ByteSource body,
         const char *destination = path ?: part.filename;
         if (destination && !g_hash_table_add(seen, g_strdup(destination)))
             return fail(error, BERTH_ERROR_INVALID, "the request has two files for %s", destination);
-        if (!write_file(upload, destination, part.contents, error))
+        g_autoptr(json_t) named = path ? NULL : json_pack("{so}", "path", json_lossy_string(destination));
+        if ((named && !trail_add(upload->call->trail, named, error)) ||
+            !write_file(upload, destination, part.contents, error))
             return false;
     }
     return false;

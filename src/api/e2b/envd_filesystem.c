@@ -228,7 +228,7 @@ const EnvdRoute envd_filesystem_routes[] = {
     { "POST", "/filesystem.Filesystem/Remove", remove_file, ENVD_UNARY },
     { "POST", "/filesystem.Filesystem/WatchDir", watch_directory, ENVD_SERVER_STREAM },
     { "POST", "/filesystem.Filesystem/CreateWatcher", create_watcher, ENVD_UNARY },
-    { "POST", "/filesystem.Filesystem/GetWatcherEvents", get_watcher_events, ENVD_UNARY },
+    { "POST", "/filesystem.Filesystem/GetWatcherEvents", get_watcher_events, ENVD_UNARY, .repeats = true },
     { "POST", "/filesystem.Filesystem/RemoveWatcher", remove_watcher, ENVD_UNARY },
     { 0 },
 };

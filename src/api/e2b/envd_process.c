@@ -41,6 +41,8 @@ static ProcessInfo *select_live(const EnvdCall *call, const json_t *message, Pro
 
 static bool send_event(EnvdCall *call, const char *kind, json_t *event, GError **error)
 {
+    if (g_str_equal(kind, "end"))
+        trail_answer(call->trail, event);
     return connect_send(call, json_pack("{s{so}}", "event", kind, event), error);
 }
 
@@ -270,10 +272,10 @@ const EnvdRoute envd_process_routes[] = {
     { "POST", "/process.Process/Start", start, ENVD_SERVER_STREAM },
     { "POST", "/process.Process/Connect", attach, ENVD_SERVER_STREAM },
     { "POST", "/process.Process/List", list, ENVD_UNARY },
-    { "POST", "/process.Process/SendInput", send_input, ENVD_UNARY },
+    { "POST", "/process.Process/SendInput", send_input, ENVD_UNARY, .repeats = true },
     { "POST", "/process.Process/StreamInput", stream_input, ENVD_CLIENT_STREAM },
     { "POST", "/process.Process/CloseStdin", close_stdin, ENVD_UNARY },
     { "POST", "/process.Process/SendSignal", send_signal, ENVD_UNARY },
-    { "POST", "/process.Process/Update", update, ENVD_UNARY },
+    { "POST", "/process.Process/Update", update, ENVD_UNARY, .repeats = true },
     { 0 },
 };

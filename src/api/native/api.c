@@ -17,6 +17,7 @@ static const Route *const versioned_tables[] = {
     build_routes,        //
     admin_routes,        //
     organization_routes, //
+    audit_routes,        //
     command_routes,      //
     attach_routes,       //
     process_routes,      //
@@ -134,10 +135,14 @@ void native_api_handle(HttpExchange *exchange, void *data)
     const NativeApi *api = data;
     Request request = { .core = api->core, .http = exchange, .ctx = http_exchange_ctx(exchange) };
     assign_request_id(&request);
+    g_auto(Trail) trail = { api->core,        exchange,   "native", &request.caller,
+                            &request.sandbox, request.id, "/v1" };
+    request.trail = &trail;
 
     g_autoptr(GError) error = NULL;
     if (!dispatch(api, &request, &error))
         report_error(&request, error);
+    trail_fail(&trail, error);
 }
 
 char *native_api_word_refusal(int status, const char *message, HttpHeaders *headers, void *data)

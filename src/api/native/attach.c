@@ -51,9 +51,9 @@ static bool send_ping(void *socket, const Ctx *ctx, GError **error)
     return websocket_ping(socket, ctx, error);
 }
 
-static EventSink sink_of(WebSocket *socket)
+static EventSink sink_of(WebSocket *socket, Trail *trail)
 {
-    return (EventSink){ send_text, send_ping, socket };
+    return (EventSink){ send_text, send_ping, socket, trail };
 }
 
 static void say_farewell(WebSocket *socket, const GError *failure, bool attached)
@@ -65,7 +65,7 @@ static void say_farewell(WebSocket *socket, const GError *failure, bool attached
     }
     const ErrorWording *wording = error_wording(failure);
     bool refused = !attached || g_str_equal(wording->code, "invalid_request");
-    events_send_error(sink_of(socket), &ctx, refused ? wording->code : NULL, failure);
+    events_send_error(sink_of(socket, NULL), &ctx, refused ? wording->code : NULL, failure);
     int code = refused && wording->status < 500 ? WEBSOCKET_CLOSE_POLICY : WEBSOCKET_CLOSE_INTERNAL;
     websocket_close(socket, &ctx, code, "", NULL);
 }
@@ -163,7 +163,7 @@ static void converse(Request *request, WebSocket *socket, ProcessStream *stream)
     ThreadGroup *reader = thread_group_new();
     Ctx sending = ctx_with_cancel(request->ctx, over);
     if (thread_start(reader, "attach", read_frames, &attachment, &failure))
-        events_relay(stream, &sending, sink_of(socket), &failure);
+        events_relay(stream, &sending, sink_of(socket, request->trail), &failure);
     process_stream_free(stream);
     if (failure)
         say_farewell(socket, failure, true);
@@ -194,7 +194,7 @@ static ProcessStream *attach_by_frame(Request *request, WebSocket *socket, uint6
         return NULL;
     if (type != CLIENT_ATTACH)
         return fail_null(error, BERTH_ERROR_UNAUTHORIZED, "the first frame must be attach, with the token");
-    return command_session_attach(request->core, request->ctx, &request->process, token, after_seq, error);
+    return events_attach(request, token, after_seq, error);
 }
 
 static bool attach(Request *request, GError **error)
@@ -208,8 +208,7 @@ static bool attach(Request *request, GError **error)
     /* Some clients send their API key with every request, and the token in the first frame. */
     g_autoptr(ProcessStream) stream = NULL;
     if (request->bearer && g_str_has_prefix(request->bearer, SESSION_TOKEN_PREFIX)) {
-        stream = command_session_attach(request->core, request->ctx, &request->process, request->bearer,
-                                        after_seq, error);
+        stream = events_attach(request, request->bearer, after_seq, error);
         if (!stream)
             return false;
     }
@@ -219,6 +218,7 @@ static bool attach(Request *request, GError **error)
     g_autoptr(GError) refusal = NULL;
     if (!stream)
         stream = attach_by_frame(request, socket, after_seq, &refusal);
+    trail_fail(request->trail, refusal);
     if (stream)
         converse(request, socket, g_steal_pointer(&stream));
     else

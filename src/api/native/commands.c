@@ -107,8 +107,7 @@ static bool get_events(Request *request, GError **error)
     uint64_t after_seq;
     if (!events_read_cursor(request, &after_seq, error))
         return false;
-    g_autoptr(ProcessStream) stream = command_session_attach(request->core, request->ctx, &request->process,
-                                                             request->bearer, after_seq, error);
+    g_autoptr(ProcessStream) stream = events_attach(request, request->bearer, after_seq, error);
     return stream && events_serve(request, stream, NULL, error);
 }
 

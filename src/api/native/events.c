@@ -74,7 +74,8 @@ static bool send_event(const ProcessStream *stream, const Ctx *ctx, EventSink si
                            error);
     json_t *exited = json_pack("{ss so}", "type", "process_exited", "process_id",
                                id_json(ID_PROCESS, &process_stream_process(stream)->id));
-    return send_object(sink, ctx, exit_json_add(exited, &event->exit), error) &&
+    trail_answer(sink.trail, exit_json_add(exited, &event->exit));
+    return send_object(sink, ctx, exited, error) &&
            send_object(sink, ctx, json_pack("{ss ss}", "type", "closed", "reason", "backend_closed"), error);
 }
 
@@ -91,6 +92,17 @@ static bool await_event(ProcessStream *stream, const Ctx *ctx, EventSink sink, P
         if (!ctx_check(ctx, error) || !sink.keep_alive(sink.data, ctx, error))
             return false;
     }
+}
+
+ProcessStream *events_attach(Request *request, const char *token, uint64_t after_seq, GError **error)
+{
+    g_autoptr(ProcessStream) stream =
+        command_session_attach(request->core, request->ctx, &request->process, token, after_seq, error);
+    if (!stream)
+        return NULL;
+    request->caller = process_stream_process(stream)->caller;
+    request->sandbox = process_stream_process(stream)->sandbox;
+    return trail_begin(request->trail, NULL, error) ? g_steal_pointer(&stream) : NULL;
 }
 
 bool events_relay(ProcessStream *stream, const Ctx *ctx, EventSink sink, GError **error)
@@ -127,7 +139,7 @@ static bool keep_sse_alive(void *exchange, const Ctx *ctx, GError **error)
 
 bool events_serve(Request *request, ProcessStream *stream, json_t *command, GError **error)
 {
-    EventSink sink = { send_sse, keep_sse_alive, request->http };
+    EventSink sink = { send_sse, keep_sse_alive, request->http, request->trail };
     if (!sse_begin(request->http, request->ctx, error) ||
         (command && !send_object(sink, request->ctx,
                                  json_pack("{ss sO}", "type", "command", "command", command), error)))

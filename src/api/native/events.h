@@ -13,8 +13,11 @@ typedef struct {
     bool (*send)(void *data, const Ctx *ctx, const SseEvent *event, GError **error);
     bool (*keep_alive)(void *data, const Ctx *ctx, GError **error);
     void *data;
+    Trail *trail; /* is told how the process ended; NULL will do for an error */
 } EventSink;
 
+/* command_session_attach() on the request's session. The request then has its caller, and is on record. */
+ProcessStream *events_attach(Request *request, const char *token, uint64_t after_seq, GError **error);
 /* Sends a session's events, from `attached` to `closed`. On failure it has not sent `error`. */
 bool events_relay(ProcessStream *stream, const Ctx *ctx, EventSink sink, GError **error);
 /* `code` is NULL for a stream that broke, and otherwise names the client's own mistake. */

@@ -70,13 +70,14 @@ static bool reply_in_pieces(Request *request, const CommandResult *result, Encod
 bool exec_reply(Request *request, const CommandResult *result, Encoding encoding, GError **error)
 {
     size_t whole_max_bytes = request->unrecorded ? IDEMPOTENCY_BODY_MAX_BYTES : COMMAND_OUTPUT_ASSURED_BYTES;
+    g_autoptr(json_t) reply = exit_json_add(json_object(), &result->exit);
     if (result->out->len + result->err->len > whole_max_bytes) {
         /* The command has run, so its key stays used whatever becomes of the answer. */
         request->unrecorded = NULL;
+        trail_answer(request->trail, reply);
         return reply_in_pieces(request, result, encoding, error);
     }
-    json_t *reply = exit_json_add(json_object(), &result->exit);
     json_object_set_new(reply, "stdout", output_json(result->out->str, result->out->len, encoding));
     json_object_set_new(reply, "stderr", output_json(result->err->str, result->err->len, encoding));
-    return request_reply(request, 200, reply);
+    return request_reply(request, 200, g_steal_pointer(&reply));
 }

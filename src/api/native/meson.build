@@ -4,6 +4,7 @@ native_api_dep = declare_dependency(
     'admin.c',
     'api.c',
     'attach.c',
+    'audit.c',
     'body.c',
     'build_fields.c',
     'builds.c',

@@ -26,6 +26,7 @@ static void record_bytes(Request *request, int status, GBytes *body)
 
 void request_record(Request *request, int status, const json_t *body)
 {
+    trail_answer(request->trail, body);
     g_autoptr(GBytes) text = request->unrecorded ? json_bytes(body) : NULL;
     record_bytes(request, status, text);
 }
@@ -52,6 +53,7 @@ bool request_send(Request *request, int status, const char *json, size_t size)
 bool request_reply(Request *request, int status, json_t *body)
 {
     g_autoptr(GBytes) text = json_bytes(body);
+    trail_answer(request->trail, body);
     json_decref(body);
     record_bytes(request, status, text);
     return request_send(request, status, g_bytes_get_data(text, NULL), g_bytes_get_size(text));

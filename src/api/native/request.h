@@ -3,6 +3,7 @@
 #pragma once
 
 #include "api/native/fields.h"
+#include "api/trail/trail.h"
 #include "base/stream.h"
 #include "catalog/tenants.h"
 #include "core/core.h"
@@ -22,7 +23,7 @@ typedef struct {
 
     const HttpMatch *match;
     const char *bearer; /* the Authorization header's token, or NULL */
-    Caller caller;      /* zero on a ROUTE_ATTACH_TOKEN route */
+    Caller caller;      /* on a ROUTE_ATTACH_TOKEN route, zero until events_attach() */
 
     /* From {sandbox_id}, {operation_id}, {snapshot_id}, {build_id}, {api_key_id}, and {process_id} or
      * {session_id} in the pattern. */
@@ -38,6 +39,7 @@ typedef struct {
     /* A handler that fails may set this, to replace its error's usual status: 416, say. */
     int error_status;
 
+    Trail *trail;
     struct IdempotentCall *unrecorded; /* the Idempotency-Key that awaits this request's result, or NULL */
 } Request;
 

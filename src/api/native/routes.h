@@ -11,7 +11,7 @@
 typedef bool RouteHandler(Request *request, GError **error);
 
 typedef enum {
-    /* Needs no API key; the handler checks `request->bearer` itself. */
+    /* Needs no API key; the handler checks `request->bearer` itself, with events_attach(). */
     ROUTE_ATTACH_TOKEN = 1 << 0,
     /* The handler reads the body itself, so Idempotency-Key does not apply. */
     ROUTE_RAW_BODY = 1 << 1,
@@ -27,6 +27,8 @@ typedef enum {
     ROUTE_SECRET_BODY = 1 << 5,
     /* The answer holds a secret that is never stored, so Idempotency-Key does not apply. */
     ROUTE_SECRET_ANSWER = 1 << 6,
+    /* For an operator, {organization} may also be the id of one that has been deleted. */
+    ROUTE_DELETED_ORGANIZATION = 1 << 12,
 } RouteFlags;
 
 typedef struct {
@@ -48,6 +50,7 @@ extern const Route template_routes[];
 extern const Route build_routes[];
 extern const Route admin_routes[];
 extern const Route organization_routes[];
+extern const Route audit_routes[];
 extern const Route command_routes[];
 extern const Route attach_routes[];
 extern const Route process_routes[];

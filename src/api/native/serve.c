@@ -37,11 +37,20 @@ static bool authenticate(Request *request, const Route *route, GError **error)
 static bool find_organization(Request *request, GError **error)
 {
     const char *reference = http_match_param(request->match, "organization");
+    if (!reference)
+        return true;
+    g_autoptr(GError) failure = NULL;
     g_autofree TenantRow *row =
-        reference ? tenant_find(request->core, request->ctx, &request->caller, reference, error) : NULL;
+        tenant_find(request->core, request->ctx, &request->caller, reference, &failure);
+    const Route *route = request->match->target;
     if (row)
         request->organization = *row;
-    return row || !reference;
+    else if (!(route->flags & ROUTE_DELETED_ORGANIZATION) || request->caller.role != ROLE_OPERATOR ||
+             !error_is(failure, BERTH_ERROR_NOT_FOUND) ||
+             !id_parse(ID_ORG, reference, &request->organization.id, NULL))
+        return fail_with(error, failure);
+    request->trail->concerns = &request->organization.id;
+    return true;
 }
 
 static bool read_id(const HttpMatch *match, const char *name, const char *prefix, Uuid *id, GError **error)
@@ -164,6 +173,8 @@ bool route_serve(Request *request, const HttpMatch *match, const char *target, G
 {
     const Route *route = match->target;
     request->match = match;
+    request->trail->route = route->flags & ROUTE_PUBLIC ? NULL : route->pattern;
+    request->trail->role = route->role;
     if (!authenticate(request, route, error) || !read_ids(request, match, error) ||
         !read_port(match, &request->port, error) || !find_organization(request, error))
         return false;
@@ -173,6 +184,9 @@ bool route_serve(Request *request, const HttpMatch *match, const char *target, G
         return false;
     request->body = body;
     request->secret = http_match_param(match, "secret_name");
+    if (!(route->flags & (ROUTE_PUBLIC | ROUTE_ATTACH_TOKEN)) &&
+        !trail_begin(request->trail, route->flags & ROUTE_SECRET_BODY ? NULL : body, error))
+        return false;
 
     const char *key = find_idempotency_key(request, route);
     return key ? handle_once(request, route, target, key, error) : route->handle(request, error);

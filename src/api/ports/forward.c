@@ -12,6 +12,7 @@ typedef struct {
     HttpExchange *exchange;
     Stream *service;
     bool wants_upgrade, on_api_origin;
+    Slice start;
     Http1Writer writer;
     Http1Head response;
 } Forwarding;
@@ -60,6 +61,9 @@ static bool send_body(void *data, const Ctx *ctx, GError **error)
 {
     Forwarding *forwarding = data;
     g_autofree char *buffer = g_malloc(BUFFER_BYTES);
+    HttpPiece start = { forwarding->start.data, forwarding->start.size };
+    if (start.size && !http1_write(forwarding->service, ctx, &forwarding->writer, NULL, &start, NULL))
+        return true;
     for (;;) {
         ssize_t got = http_exchange_read(forwarding->exchange, ctx, buffer, BUFFER_BYTES, error);
         if (got < 0 ||
@@ -158,7 +162,7 @@ bool forward_exchange(HttpExchange *exchange, const Forwarded *request, PortConn
     bool has_body = http_exchange_request(exchange)->body_size != 0;
     Forwarding forwarding = { exchange, service->stream,
                               !has_body && http_exchange_wants_upgrade(exchange, WEBSOCKET),
-                              request->on_api_origin };
+                              request->on_api_origin, request->start };
     bool forwarded =
         send_head(&forwarding, ctx, request->target, request->headers, error) &&
         (has_body ? duplex_run(ctx, send_body, return_response, &forwarding, DUPLEX_UNTIL_SECOND, error)

@@ -2,11 +2,14 @@
 
 #include "api/ports/forward.h"
 #include "api/ports/pass.h"
+#include "api/trail/trail.h"
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "core/policies.h"
 
 #include <string.h>
+
+#define CELL_START_BYTES (64 * 1024UL)
 
 /* The token leaves the address bar before any of the guest's scripts can read it there. */
 static bool trade_for_cookie(HttpExchange *exchange, const Pass *pass, bool secure, GError **error)
@@ -36,11 +39,16 @@ static bool check_interpreter_token(const HttpExchange *exchange, const Visit *v
            fail(error, BERTH_ERROR_UNAUTHORIZED, "send the sandbox's envdAccessToken as X-Access-Token");
 }
 
+static bool is_cell(const HttpExchange *exchange, const Visit *visit)
+{
+    return visit->port == INTERPRETER_PORT && g_str_equal(http_exchange_path(exchange), "/execute");
+}
+
 /* A cell is pointed at the host's mirrors as a command is. */
 static bool add_cell_variables(Core *core, const HttpExchange *exchange, const Visit *visit,
                                HttpHeaders *headers, GError **error)
 {
-    if (visit->port != INTERPRETER_PORT || !g_str_equal(http_exchange_path(exchange), "/execute"))
+    if (!is_cell(exchange, visit))
         return true;
     g_autoptr(GString) variables = g_string_new(NULL);
     if (!policy_add_variables(core, http_exchange_ctx(exchange), &visit->access.caller.org,
@@ -70,6 +78,42 @@ static void prepare_headers(HttpHeaders *headers, const HttpExchange *exchange, 
     http_headers_add(headers, "Host", mask->str);
 }
 
+static bool pass_on(Core *core, HttpExchange *exchange, const Visit *visit, const Forwarded *request,
+                    GError **error)
+{
+    Ctx ctx = ctx_with_cancel(http_exchange_ctx(exchange), visit->revoked);
+    g_autoptr(PortConnection) service =
+        port_connect(core, &ctx, &visit->access.caller, &visit->access.sandbox, visit->port, error);
+    return service && port_connection_secure(service, &visit->access.terms, visit->port, error) &&
+           forward_exchange(exchange, request, service, error);
+}
+
+/* A cell is a command, so the audit log gets its code: as it came, if it is too long to parse. */
+static bool pass_on_cell(Core *core, HttpExchange *exchange, const Visit *visit, Forwarded *request,
+                         GError **error)
+{
+    g_autofree char *start = g_malloc(CELL_START_BYTES);
+    ssize_t size = stream_fill(http_exchange_body(exchange), http_exchange_ctx(exchange), start,
+                               CELL_START_BYTES, error);
+    if (size < 0)
+        return false;
+    request->start = (Slice){ (const uint8_t *)start, (uint32_t)size };
+    g_autoptr(json_t) cell = json_loadb(start, (size_t)size, JSON_ALLOW_NUL, NULL);
+    if (!cell) {
+        /* Variables are often secrets. */
+        const char *variables = memmem(start, (size_t)size, "\"env_vars\"", strlen("\"env_vars\""));
+        cell = json_pack("{so}", "code",
+                         json_lossy_stringn(start, (size_t)(variables ? variables - start : size)));
+    }
+
+    g_auto(Trail) trail = {
+        core, exchange, "interpreter", &visit->access.caller, &visit->access.sandbox, .route = "/execute"
+    };
+    bool passed = trail_begin(&trail, cell, error) && pass_on(core, exchange, visit, request, error);
+    trail_fail(&trail, *error);
+    return passed;
+}
+
 static bool serve(Core *core, HttpExchange *exchange, const PortHost *host, GError **error)
 {
     const HttpRequest *request = http_exchange_request(exchange);
@@ -85,12 +129,9 @@ static bool serve(Core *core, HttpExchange *exchange, const PortHost *host, GErr
         return trade_for_cookie(exchange, &pass, secure, error);
 
     prepare_headers(&pass.headers, exchange, visit, secure);
-    Ctx ctx = ctx_with_cancel(http_exchange_ctx(exchange), visit->revoked);
-    g_autoptr(PortConnection) service =
-        port_connect(core, &ctx, &visit->access.caller, &host->sandbox, host->port, error);
-    return service && port_connection_secure(service, &visit->access.terms, host->port, error) &&
-           forward_exchange(exchange, &(Forwarded){ pass.target, &pass.headers, host->by_headers }, service,
-                            error);
+    Forwarded forwarded = { pass.target, &pass.headers, host->by_headers };
+    return is_cell(exchange, visit) ? pass_on_cell(core, exchange, visit, &forwarded, error)
+                                    : pass_on(core, exchange, visit, &forwarded, error);
 }
 
 static void refuse(HttpExchange *exchange, const PortHost *host, int status, const char *message)

@@ -1,0 +1,9 @@
+trail_deps = [http_dep, core_dep]
+trail_dep = declare_dependency(
+  link_with: static_library('trail',
+    'digest.c',
+    'trail.c',
+    dependencies: trail_deps,
+  ),
+  dependencies: trail_deps,
+)

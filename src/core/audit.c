@@ -1,0 +1,376 @@
+#include "core/audit.h"
+
+#include "base/bell.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "core/audit_chain.h"
+#include "core/internal.h"
+#include "core/orgs.h"
+
+#include <string.h>
+
+#define WRITE_INTERVAL_MS 100
+#define RETRY_MS MS_PER_SECOND
+#define EXPIRE_INTERVAL_MS MS_PER_MINUTE
+#define LASTING_US US_PER_SECOND
+#define SEAL_TIMEOUT_MS (2 * MS_PER_SECOND)
+#define FLUSH_TIMEOUT_MS (10 * MS_PER_SECOND)
+/* What cannot be refused may take as much again. */
+#define BACKLOG_MAX_BYTES (32 * MIB)
+#define DRAFT_BYTES (2 * KIB)
+#define MINUTE_US (MS_PER_MINUTE * US_PER_MS)
+#define STRANGERS_PER_MINUTE 120
+#define RECENT_SLOTS 4096
+
+struct AuditCall {
+    Audit *audit;
+    AuditDraft *draft;
+    int64_t began_us;
+    GList link; /* in `young` while its data is set */
+};
+
+struct Audit {
+    Core *core;
+    AuditChains chains;
+    Bell bell;
+    Gate turn, checks; /* one at a time stores drafts, so that they keep their order; and one verifies */
+
+    pthread_mutex_t lock;
+    GQueue young;   /* of the AuditCalls that have no entry yet, the oldest first */
+    GQueue waiting; /* of AuditDraft */
+    size_t backlog_bytes;
+    bool awake;  /* the thread will look again soon without being rung */
+    size_t lost; /* since the backlog last had room */
+    struct {
+        uint64_t likeness;
+        int64_t until_us;
+    } recent[RECENT_SLOTS];
+    int64_t strangers, strangers_until_us;
+};
+
+static size_t size_of(const AuditDraft *draft)
+{
+    return DRAFT_BYTES + (draft->sealed ? g_bytes_get_size(draft->sealed) : 0);
+}
+
+/* With the lock held. */
+static void wake(Audit *audit)
+{
+    if (!audit->awake)
+        bell_ring(&audit->bell);
+    audit->awake = true;
+}
+
+/* With the lock held. Takes the draft. */
+static void enqueue(Audit *audit, AuditDraft *draft)
+{
+    if (audit->backlog_bytes >= 2 * BACKLOG_MAX_BYTES) {
+        audit->lost++;
+        audit_draft_free(draft);
+        return;
+    }
+    draft->time_us = clock_wall_us();
+    audit->backlog_bytes += size_of(draft);
+    g_queue_push_tail(&audit->waiting, draft);
+    wake(audit);
+}
+
+/* With the lock held. */
+static void enqueue_beginning(const AuditCall *call)
+{
+    AuditDraft *copy = g_memdup2(call->draft, sizeof *copy);
+    copy->record = json_deep_copy(copy->record);
+    copy->sealed = copy->sealed ? g_bytes_ref(copy->sealed) : NULL;
+    json_object_set_new(copy->record, "phase", json_string("began"));
+    enqueue(call->audit, copy);
+}
+
+/* With the lock held. */
+static void leave_young(AuditCall *call)
+{
+    if (g_steal_pointer(&call->link.data))
+        g_queue_unlink(&call->audit->young, &call->link);
+}
+
+static GQueue take_waiting(Audit *audit)
+{
+    hold_lock(&audit->lock);
+    for (AuditCall *call;
+         (call = g_queue_peek_head(&audit->young)) && clock_monotonic_us() - call->began_us >= LASTING_US;) {
+        leave_young(call);
+        enqueue_beginning(call);
+    }
+    if (audit->lost && audit->backlog_bytes < BACKLOG_MAX_BYTES) {
+        AuditDraft *draft = audit_draft_new(&(Uuid){ 0 }, NULL, "audit.lost");
+        json_object_set_new(draft->record, "result", json_pack("{sI}", "count", (json_int_t)audit->lost));
+        audit->lost = 0;
+        enqueue(audit, draft);
+    }
+    GQueue taken = audit->waiting;
+    g_queue_init(&audit->waiting);
+    return taken;
+}
+
+/* Frees drafts that have been stored, or puts them back before those that have come since. */
+static void settle(Audit *audit, GPtrArray *drafts, bool stored)
+{
+    hold_lock(&audit->lock);
+    for (guint i = drafts->len; i-- > 0;) {
+        if (stored)
+            audit->backlog_bytes -= size_of(drafts->pdata[i]);
+        else
+            g_queue_push_head(&audit->waiting, g_ptr_array_steal_index_fast(drafts, i));
+    }
+}
+
+static bool flush(Audit *audit, const Ctx *ctx, GError **error)
+{
+    g_autoptr(GatePass) pass = gate_enter(&audit->turn, ctx, error);
+    if (!pass)
+        return false;
+    GQueue taken = take_waiting(audit);
+    g_autoptr(GHashTable) by_org = g_hash_table_new(uuid_hash, uuid_equal);
+    g_autoptr(GPtrArray) batches = g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref);
+    for (AuditDraft *draft; (draft = g_queue_pop_head(&taken));) {
+        GPtrArray *batch = g_hash_table_lookup(by_org, &draft->org);
+        if (!batch) {
+            batch = g_ptr_array_new_with_free_func((GDestroyNotify)audit_draft_free);
+            g_hash_table_insert(by_org, &draft->org, batch);
+            g_ptr_array_add(batches, batch);
+        }
+        g_ptr_array_add(batch, draft);
+    }
+    bool all_stored = true;
+    for (guint i = 0; i < batches->len; i++) {
+        GPtrArray *batch = batches->pdata[i];
+        const AuditDraft *first = batch->pdata[0];
+        bool stored = audit_chain_append(&audit->chains, ctx, &first->org, batch, all_stored ? error : NULL);
+        settle(audit, batch, stored);
+        all_stored &= stored;
+    }
+    return all_stored || fail_prefix(error, "cannot write the audit log");
+}
+
+bool audit_flush(Core *core, const Ctx *ctx, GError **error)
+{
+    Ctx bounded = ctx_with_timeout(ctx, FLUSH_TIMEOUT_MS);
+    return flush(core->audit, &bounded, error);
+}
+
+static bool stay_awake(Audit *audit)
+{
+    hold_lock(&audit->lock);
+    return audit->awake = audit->young.length > 0 || audit->waiting.length > 0 || audit->lost;
+}
+
+static void writer_main(void *data)
+{
+    Audit *audit = data;
+    const Ctx *ctx = &audit->core->ctx;
+    int64_t expire_us = 0, wait_ms;
+    bool failing = false;
+    do {
+        g_autoptr(GError) error = NULL;
+        bool expiry_due = clock_monotonic_us() >= expire_us;
+        if (expiry_due)
+            expire_us = clock_monotonic_us() + EXPIRE_INTERVAL_MS * US_PER_MS;
+        /* Expiry goes first, since on a full disk it makes room. */
+        bool expired = !expiry_due || audit_chains_expire(&audit->chains, ctx, &error);
+        bool done = flush(audit, ctx, expired ? &error : NULL) && expired;
+        if (!done && !failing && ctx_check(ctx, NULL))
+            log_warning("audit: %s", error->message);
+        failing = !done;
+        wait_ms = failing ? RETRY_MS : WRITE_INTERVAL_MS;
+    } while (bell_wait(&audit->bell, ctx, stay_awake(audit) ? wait_ms : EXPIRE_INTERVAL_MS));
+}
+
+static char *purpose_of(const json_t *record)
+{
+    return g_strconcat("audit detail ", json_string_value(json_object_get(record, "detail_hash")), NULL);
+}
+
+/* The salt keeps the hash, which is in the clear, from confirming a guess at a command. */
+static void seal_detail(Core *core, const Ctx *ctx, json_t *detail, AuditDraft *draft)
+{
+    Uuid salt = uuid_random();
+    g_autoptr(json_t) salted = json_copy(detail);
+    json_object_set_new(salted, "salt", json_string(id_format_compact(&salt).text));
+    g_autofree char *text = audit_canonical(salted);
+    Digest hash = crypto_sha256(text, strlen(text));
+    json_object_set_new(draft->record, "detail_hash", json_string(digest_format(&hash).text));
+
+    Ctx brief = ctx_with_timeout(ctx, SEAL_TIMEOUT_MS);
+    g_autofree char *purpose = purpose_of(draft->record);
+    draft->sealed = org_seal(core, &brief, &draft->org, purpose, text, strlen(text), NULL);
+    if (!draft->sealed)
+        json_object_set_new(draft->record, "detail_lost", json_true());
+}
+
+static bool enter(AuditCall *call, unsigned flags, GError **error)
+{
+    Audit *audit = call->audit;
+    hold_lock(&audit->lock);
+    if (audit->backlog_bytes >= BACKLOG_MAX_BYTES && !(flags & AUDIT_URGENT))
+        return fail(error, BERTH_ERROR_UNAVAILABLE,
+                    "the audit log cannot be written, so nothing is done; the server's log says why");
+    if (flags & AUDIT_AHEAD) {
+        enqueue_beginning(call);
+    } else if (!(flags & AUDIT_AT_END)) {
+        call->link.data = call;
+        g_queue_push_tail_link(&audit->young, &call->link);
+        wake(audit);
+    }
+    return true;
+}
+
+AuditCall *audit_begin(Core *core, const Ctx *ctx, const AuditEvent *event, GError **error)
+{
+    g_autoptr(AuditDraft) draft = g_new(AuditDraft, 1);
+    *draft = (AuditDraft){ event->org, event->sandbox, event->key, .record = json_deep_copy(event->record) };
+    if (json_object_size(event->detail) > 0)
+        seal_detail(core, ctx, event->detail, draft);
+    g_autofree AuditCall *call = g_new(AuditCall, 1);
+    *call = (AuditCall){ core->audit, draft, clock_monotonic_us() };
+    if (!enter(call, event->flags, error))
+        return NULL;
+
+    if (event->flags & AUDIT_AHEAD)
+        audit_flush(core, ctx, NULL);
+    g_steal_pointer(&draft);
+    return g_steal_pointer(&call);
+}
+
+void audit_end(AuditCall *call, json_t *outcome, const Uuid *sandbox)
+{
+    g_autofree AuditCall *owned = call;
+    g_autoptr(json_t) copy = json_deep_copy(outcome);
+    hold_lock(&call->audit->lock);
+    leave_young(call);
+    json_object_update(call->draft->record, copy);
+    json_object_set_new(call->draft->record, "phase", json_string("ended"));
+    if (sandbox)
+        call->draft->sandbox = *sandbox;
+    enqueue(call->audit, call->draft);
+}
+
+void audit_note(Core *core, const Uuid *org, const Uuid *sandbox, const char *action)
+{
+    AuditDraft *draft = audit_draft_new(org, sandbox, action);
+    hold_lock(&core->audit->lock);
+    enqueue(core->audit, draft);
+}
+
+bool audit_is_news(Core *core, const char *likeness)
+{
+    Audit *audit = core->audit;
+    Digest digest = crypto_hmac(&audit->chains.key, likeness, strlen(likeness));
+    uint64_t number;
+    memcpy(&number, &digest, sizeof number);
+    int64_t now_us = clock_monotonic_us();
+
+    hold_lock(&audit->lock);
+    __auto_type slot = &audit->recent[number % RECENT_SLOTS];
+    if (slot->likeness == number && now_us < slot->until_us)
+        return false;
+    slot->likeness = number;
+    slot->until_us = now_us + MINUTE_US;
+    return true;
+}
+
+bool audit_admits_stranger(Core *core)
+{
+    Audit *audit = core->audit;
+    hold_lock(&audit->lock);
+    if (clock_monotonic_us() >= audit->strangers_until_us) {
+        audit->strangers = 0;
+        audit->strangers_until_us = clock_monotonic_us() + MINUTE_US;
+    }
+    return audit->strangers++ < STRANGERS_PER_MINUTE;
+}
+
+static GPtrArray *read_rows(Core *core, const Ctx *ctx, const Uuid *org, const AuditFilter *filter,
+                            GError **error)
+{
+    /* What is stored can be read even while no more can be written. */
+    audit_flush(core, ctx, NULL);
+    g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
+    return txn ? audit_rows_list(txn, org, filter, error) : NULL;
+}
+
+/* An outage fails the read, or an export would silently lack what is only a retry away. */
+static bool add_detail(Core *core, const Ctx *ctx, const AuditRow *row, json_t *entry, bool *key_is_gone,
+                       GError **error)
+{
+    g_autofree char *purpose = purpose_of(entry);
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(GBytes) plain =
+        row->sealed && !*key_is_gone ? org_open(core, ctx, &row->org, purpose, row->sealed, &failure) : NULL;
+    if (failure && (error_is(failure, BERTH_ERROR_UNAVAILABLE) || !ctx_check(ctx, NULL)))
+        return fail_with(error, failure);
+    *key_is_gone |= failure && !error_is(failure, BERTH_ERROR_CORRUPT);
+    json_t *detail =
+        plain ? json_loadb(g_bytes_get_data(plain, NULL), g_bytes_get_size(plain), 0, NULL) : NULL;
+    json_object_set_new(entry, "detail", detail ?: json_null());
+    return true;
+}
+
+json_t *audit_list(Core *core, const Ctx *ctx, const Uuid *org, const AuditFilter *filter, GError **error)
+{
+    g_autoptr(GPtrArray) rows = read_rows(core, ctx, org, filter, error);
+    g_autoptr(json_t) entries = rows ? json_array() : NULL;
+    bool key_is_gone = false;
+    for (guint i = 0; rows && i < rows->len; i++) {
+        json_t *entry = audit_row_json(rows->pdata[i]);
+        json_array_append_new(entries, entry);
+        if (!add_detail(core, ctx, rows->pdata[i], entry, &key_is_gone, error))
+            return NULL;
+    }
+    return g_steal_pointer(&entries);
+}
+
+json_t *audit_verify(Core *core, const Ctx *ctx, const Uuid *org, AuditAnchor anchor, GError **error)
+{
+    g_autoptr(GatePass) pass = gate_enter(&core->audit->checks, ctx, error);
+    if (!pass)
+        return NULL;
+    audit_flush(core, ctx, NULL);
+    g_auto(AuditCheck) check = { .anchor = anchor };
+    return audit_chain_check(&core->audit->chains, ctx, org, &check, error) ? audit_check_finish(&check)
+                                                                            : NULL;
+}
+
+static void audit_free(Audit *audit)
+{
+    g_queue_clear_full(&audit->waiting, (GDestroyNotify)audit_draft_free);
+    key_wipe(&audit->chains.key);
+    bell_clear(&audit->bell);
+    gate_clear(&audit->turn);
+    gate_clear(&audit->checks);
+    g_free(audit);
+}
+
+Audit *audit_open(Core *core, GError **error)
+{
+    Audit *audit = g_new0(Audit, 1);
+    audit->core = core;
+    audit->chains = (AuditChains){ core->catalog, .lifetime_ms = core->config->audit.lifetime_ms,
+                                   .max_bytes = (int64_t)(core->config->audit.max_mib * MIB) };
+    audit->bell.fd = audit->turn.fd = audit->checks.fd = -1;
+    pthread_mutex_init(&audit->lock, NULL);
+    if (org_derive_key(core, &core->ctx, &(Uuid){ 0 }, "audit log", &audit->chains.key, error) &&
+        bell_init(&audit->bell, error) && gate_init(&audit->turn, 1, error) &&
+        gate_init(&audit->checks, 1, error) &&
+        thread_start(core->workers, "audit", writer_main, audit, error))
+        return audit;
+    audit_free(audit);
+    return NULL;
+}
+
+void audit_close(Audit *audit)
+{
+    Ctx last = ctx_with_timeout(ctx_background(), FLUSH_TIMEOUT_MS);
+    g_autoptr(GError) error = NULL;
+    if (!flush(audit, &last, &error))
+        log_error("%u entries are lost: %s", audit->waiting.length, error->message);
+    audit_free(audit);
+}
