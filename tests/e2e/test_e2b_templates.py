@@ -9,11 +9,15 @@ OPTIONS = {"cpu_count": 1, "memory_mb": 512}
 
 def test_a_template_is_built_started_tagged_and_deleted(e2b_server, new_e2b_sandbox, tmp_path):
     (tmp_path / "greeting").write_text("hello")
+    (tmp_path / "src/deep").mkdir(parents=True)
+    for name in ("src/a.py", "src/deep/b.py", "src/c.txt"):
+        (tmp_path / name).write_text(name)
     template = (
         e2b.Template(file_context_path=tmp_path)
         .from_base_image()
         .set_workdir("/srv/app")
         .copy("greeting", "./")
+        .copy("src/**/*.py", "code")
         .set_envs({"WHERE": "$PATH"})
         .run_cmd("[[ $(whoami) == user ]] && cp greeting copy")
         .set_start_cmd("touch /dev/shm/up; exec sleep 600", e2b.wait_for_file("/dev/shm/up"))
@@ -35,6 +39,8 @@ def test_a_template_is_built_started_tagged_and_deleted(e2b_server, new_e2b_sand
         == "hello/srv/app\n1\n"
     )
 
+    assert box.commands.run("find code -type f | sort").stdout == "code/a.py\ncode/deep/b.py\n"
+
     e2b.Template.remove_tags("greeter", "stable")
     headers = {"X-API-KEY": e2b_server.key}
     assert "greeter" in [
@@ -47,7 +53,7 @@ def test_a_template_is_built_started_tagged_and_deleted(e2b_server, new_e2b_sand
 @pytest.mark.slow
 def test_a_failed_step_is_named(e2b_server):
     template = e2b.Template().from_template("base").run_cmd("true").run_cmd("exit 7")
-    with pytest.raises(e2b.BuildException, match="7"):
+    with pytest.raises(e2b.BuildException, match=r"^step 2: RUN exit 7: .* 7"):
         e2b.Template.build(template, "failing", **OPTIONS)
     assert (
         httpx.delete(f"{e2b_server.url}/templates/failing", headers={"X-API-KEY": e2b_server.key}).status_code

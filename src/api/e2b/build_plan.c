@@ -54,6 +54,7 @@ static void add_leading_steps(Recipe *recipe, Source source)
         step_add_literal(step, recipe->escape, argv[i]);
     step->user = g_strdup("root");
     add(recipe, STEP_USER, "USER", USER)->creates = true;
+    add(recipe, STEP_WORKDIR, "WORKDIR", source.kind == SOURCE_IMAGE ? "/home/" USER : ".");
     step = add(recipe, STEP_SHELL, "SHELL", "bash");
     step_add_literal(step, recipe->escape, "-c");
     g_assert(recipe->steps->len == E2B_LEADING_STEPS);
@@ -64,12 +65,26 @@ static const char *argument(GStrv args, guint index)
     return index < g_strv_length(args) ? args[index] : "";
 }
 
+/* The client has expanded the pattern, and uploaded only its matches. They keep their paths below this. */
+static char *before_wildcards(const char *pattern)
+{
+    const char *end = strpbrk(pattern, "*?[{");
+    if (!end)
+        return g_strdup(pattern);
+    while (end > pattern && end[-1] != '/')
+        end--;
+    return g_strdup_printf("%.*s.", (int)(end - pattern), pattern);
+}
+
 static Step *add_copy(Recipe *recipe, GStrv args, const json_t *object, GError **error)
 {
     const char *hash = NULL;
     if (!field_require(object, "filesHash", error) || !field_string(object, "filesHash", &hash, error))
         return NULL;
-    Step *step = add(recipe, STEP_COPY, "COPY", args[0]);
+    g_autofree char *text = g_strjoin(" ", "COPY", args[0], args[1], NULL);
+    g_autofree char *from = before_wildcards(args[0]);
+    Step *step = recipe_add(recipe, STEP_COPY, text);
+    step_add_literal(step, recipe->escape, from);
     step_add_literal(step, recipe->escape, args[1]);
     step->source = (Source){ SOURCE_UPLOAD, g_strdup(hash) };
     step->user = word_quote(argument(args, 2), recipe->escape, false);

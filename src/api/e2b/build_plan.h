@@ -4,6 +4,6 @@
 #include "core/builds.h"
 
 /* The steps that come before the client's own. */
-#define E2B_LEADING_STEPS 4
+#define E2B_LEADING_STEPS 5
 
 BuildPlan *e2b_build_plan_read(const json_t *body, GError **error);

@@ -132,13 +132,32 @@ static json_t *entry_json(const TranscriptEntry *entry)
                      entry->kind == ENTRY_ERROR ? "error" : "info", "message", message);
 }
 
+/* The core also counts the steps that the client did not send, and calls the client's own numbers lines. For
+ * an unknown user, clients know the words of E2B's own builder. */
+static json_t *message_json(const char *message)
+{
+    static const char *const rewordings[][2] = {
+        { "^step \\d+(?:: |, line (?=\\d))", "" },
+        { "^(\\d+): ", "step \\1: " },
+        { "RUN (.*): there is no user \"(.*)\" in /etc/passwd$",
+          "failed to run command '\\1': command failed: unauthenticated: invalid username: '\\2'" },
+    };
+    g_autofree char *text = g_strdup(message ?: "");
+    for (size_t i = 0; i < G_N_ELEMENTS(rewordings); i++) {
+        g_autoptr(GRegex) regex = g_regex_new(rewordings[i][0], 0, 0, NULL);
+        g_autofree char *before = text;
+        text = g_regex_replace(regex, before, -1, 0, rewordings[i][1], 0, NULL) ?: g_strdup(before);
+    }
+    return json_lossy_string(text);
+}
+
 static json_t *reason_json(const json_t *failure)
 {
     json_int_t line = json_integer_value(json_object_get(failure, "line"));
     bool is_early = json_integer_value(json_object_get(failure, "step")) <= E2B_LEADING_STEPS;
-    return json_pack("{sO so}", "message", json_object_get(failure, "message"), "step",
-                     line ? json_sprintf("%" JSON_INTEGER_FORMAT, line)
-                          : json_string(is_early ? "base" : "finalize"));
+    return json_pack(
+        "{so so}", "message", message_json(json_string_value(json_object_get(failure, "message"))), "step",
+        line ? json_sprintf("%" JSON_INTEGER_FORMAT, line) : json_string(is_early ? "base" : "finalize"));
 }
 
 static bool get_status(E2bCall *call, GError **error)

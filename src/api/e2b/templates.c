@@ -108,11 +108,10 @@ static GStrv read_tags(const E2bCall *call, const char *field, E2bReference *ref
     g_auto(GStrv) given = field_strings(call->body, "tags", error);
     g_autoptr(GStrvBuilder) tags = g_strv_builder_new();
     for (char **each = given; each && *each; each++) {
-        const char *colon = strchr(*each, ':'),
-                   *tag = template_check_tag(colon && colon != *each ? colon + 1 : *each, error);
-        if (!tag)
+        const char *colon = strchr(*each, ':'), *tag = colon && colon != *each ? colon + 1 : *each;
+        if (!template_check_tag(tag, error))
             return NULL;
-        g_strv_builder_add(tags, e2b_tag(tag));
+        g_strv_builder_add(tags, tag);
     }
     return given ? g_strv_builder_end(tags) : NULL;
 }
@@ -139,8 +138,11 @@ static bool remove_tags(E2bCall *call, GError **error)
 {
     g_auto(E2bReference) target = { 0 };
     g_auto(GStrv) tags = read_tags(call, "name", &target, error);
-    if (tags && g_strv_contains((const char *const *)tags, E2B_TAG_DEFAULT))
-        return fail(error, BERTH_ERROR_INVALID, "the tag " E2B_TAG_DEFAULT " cannot be removed");
+    for (char **tag = tags; tag && *tag; tag++)
+        if (g_str_equal(e2b_tag(*tag), E2B_TAG_DEFAULT))
+            return fail(error, BERTH_ERROR_INVALID,
+                        "the tag " E2B_TAG_DEFAULT ", which here is also " TEMPLATE_TAG_DEFAULT
+                        ", cannot be removed");
     for (char **tag = tags; tag && *tag; tag++)
         if (!template_untag(call->core, call->ctx, &call->caller, target.name, *tag, error))
             return false;
