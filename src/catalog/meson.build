@@ -20,7 +20,9 @@ catalog_sources = files(
   'postgres.c',
   'postgres_link.c',
   'postgres_values.c',
+  'quotas.c',
   'roots.c',
+  'sandbox_tokens.c',
   'sandboxes.c',
   'schema.c',
   'secrets.c',
@@ -30,6 +32,7 @@ catalog_sources = files(
   'templates.c',
   'tenants.c',
   'terms.c',
+  'usage.c',
   'writers.c',
 )
 

@@ -34,6 +34,11 @@ bool port_row_delete(Txn *txn, const Uuid *sandbox, uint16_t port, GError **erro
                    DB_ARGS(db_uuid(sandbox), db_int(port)), error);
 }
 
+bool port_rows_delete_public(Txn *txn, const Uuid *org, GError **error)
+{
+    return db_exec(txn, "DELETE FROM ports WHERE org = $1 AND is_public <> 0", DB_ARGS(db_uuid(org)), error);
+}
+
 PortRow *port_row_get(Txn *txn, const Uuid *sandbox, uint16_t port, GError **error)
 {
     g_autofree char *name = g_strdup_printf("%u", port);

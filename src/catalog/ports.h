@@ -17,6 +17,7 @@ bool port_row_put(Txn *txn, const PortRow *row, GError **error);
 /* A missing row is no error. */
 bool port_row_delete(Txn *txn, const Uuid *sandbox, uint16_t port, GError **error);
 /* Of any organization. Free it with g_free(). */
+bool port_rows_delete_public(Txn *txn, const Uuid *org, GError **error);
 PortRow *port_row_get(Txn *txn, const Uuid *sandbox, uint16_t port, GError **error);
 /* Those above `after_port`, in order, in an array that frees its elements. */
 GPtrArray *port_rows_list(Txn *txn, const Uuid *sandbox, int64_t after_port, GError **error);

@@ -34,6 +34,21 @@ static const char *const first_tables[] = {
     "  storage_mib BIGINT NOT NULL,"
     "  requests_per_second BIGINT NOT NULL)",
 
+    "CREATE TABLE ceilings ("
+    "  org BYTEA NOT NULL PRIMARY KEY REFERENCES organizations (id) ON DELETE CASCADE,"
+    "  public_ports BIGINT NOT NULL,"
+    "  sealed_egress BYTEA)",
+
+    "CREATE TABLE usage_days ("
+    "  org BYTEA NOT NULL REFERENCES organizations (id) ON DELETE CASCADE,"
+    "  day BIGINT NOT NULL,"
+    "  starts BIGINT NOT NULL,"
+    "  requests BIGINT NOT NULL,"
+    "  machine_ms BIGINT NOT NULL,"
+    "  vcpu_ms BIGINT NOT NULL,"
+    "  memory_mib_ms BIGINT NOT NULL,"
+    "  PRIMARY KEY (org, day))",
+
     "CREATE TABLE sandboxes ("
     "  id BYTEA NOT NULL PRIMARY KEY,"
     "  org BYTEA NOT NULL REFERENCES organizations (id),"
@@ -233,6 +248,7 @@ static const char *const first_tables[] = {
     "  org BYTEA NOT NULL,"
     "  size_bytes BIGINT NOT NULL,"
     "  dead_since_us BIGINT NOT NULL)",
+    "CREATE INDEX packs_by_org ON packs (org, size_bytes)",
 
     "CREATE TABLE chunks ("
     "  id BYTEA NOT NULL PRIMARY KEY,"
@@ -261,8 +277,14 @@ static const char *const first_tables[] = {
     "  created_us BIGINT NOT NULL,"
     "  PRIMARY KEY (sandbox, port))",
 
+    "CREATE TABLE sandbox_tokens ("
+    "  sandbox BYTEA NOT NULL REFERENCES sandboxes (id) ON DELETE CASCADE,"
+    "  api_key BYTEA NOT NULL REFERENCES api_keys (id) ON DELETE CASCADE,"
+    "  PRIMARY KEY (sandbox, api_key))",
+
     "CREATE TABLE command_sessions ("
     "  id BYTEA NOT NULL PRIMARY KEY,"
+    "  api_key BYTEA NOT NULL,"
     "  org BYTEA NOT NULL REFERENCES organizations (id),"
     "  sandbox BYTEA NOT NULL REFERENCES sandboxes (id) ON DELETE CASCADE,"
     "  token_hash BYTEA NOT NULL,"

@@ -2,7 +2,8 @@
 
 #include "catalog/db.h"
 
-#define COLUMNS "id, org, sandbox, token_hash, state, sealed_spec, created_us, updated_us, expires_us"
+#define COLUMNS                                                                                              \
+    "id, org, sandbox, token_hash, state, sealed_spec, created_us, updated_us, expires_us, api_key"
 
 const char *const session_state_names[] = { "pending", "open", "closed", "failed", NULL };
 
@@ -24,6 +25,7 @@ static void *read_session(DbRow *from)
     row->created_us = db_read_int(from);
     row->updated_us = db_read_int(from);
     row->expires_us = db_read_int(from);
+    row->api_key = db_read_uuid(from);
     return row;
 }
 
@@ -36,13 +38,13 @@ static DbValue db_state(SessionState state)
 
 bool session_row_insert(Txn *txn, const SessionRow *row, GError **error)
 {
-    return db_exec(txn,
-                   "INSERT INTO command_sessions (" COLUMNS ") VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-                   DB_ARGS(db_uuid(&row->id), db_uuid(&row->org), db_uuid(&row->sandbox),
-                           db_blob(&row->token_hash, sizeof row->token_hash), db_state(row->state),
-                           db_bytes(row->sealed_spec), db_int(row->created_us), db_int(row->updated_us),
-                           db_int(row->expires_us)),
-                   error);
+    return db_exec(
+        txn, "INSERT INTO command_sessions (" COLUMNS ") VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+        DB_ARGS(db_uuid(&row->id), db_uuid(&row->org), db_uuid(&row->sandbox),
+                db_blob(&row->token_hash, sizeof row->token_hash), db_state(row->state),
+                db_bytes(row->sealed_spec), db_int(row->created_us), db_int(row->updated_us),
+                db_int(row->expires_us), db_uuid(&row->api_key)),
+        error);
 }
 
 bool session_row_update(Txn *txn, const SessionRow *row, GError **error)

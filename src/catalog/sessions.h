@@ -16,6 +16,7 @@ extern const char *const session_state_names[];
 
 typedef struct {
     Uuid id, org, sandbox;
+    Uuid api_key; /* that obtained the token */
     Digest token_hash;
     SessionState state;
     GBytes *sealed_spec; /* NULL once it is known how the start went */

@@ -1,25 +1,29 @@
 #include "core/access.h"
 
 #include "base/text.h"
+#include "catalog/sandbox_tokens.h"
+#include "core/api_keys.h"
 #include "core/internal.h"
 #include "core/orgs.h"
+#include "core/quotas.h"
 #include "core/sandbox.h"
 
-static DigestText derive(const Key *key, const char *kind, const Uuid *sandbox)
+static Digest derive(const Key *key, const char *kind, const Uuid *sandbox)
 {
     IdText text = id_format(kind, sandbox);
-    Digest digest = crypto_hmac(key, text.text, strlen(text.text));
-    memcpy(digest.bytes, sandbox->bytes, sizeof sandbox->bytes);
-    return digest_format(&digest);
+    return crypto_hmac(key, text.text, strlen(text.text));
 }
+
+typedef struct {
+    Uuid sandbox, api_key;
+    Digest mac;
+} TokenParts;
+G_STATIC_ASSERT(sizeof(AccessToken) == 2 * sizeof(TokenParts) + 1);
 
 Uuid access_token_sandbox(const char *token)
 {
-    Digest digest;
-    Uuid sandbox = { 0 };
-    if (hex_decode(token, &digest, sizeof digest))
-        memcpy(sandbox.bytes, digest.bytes, sizeof sandbox.bytes);
-    return sandbox;
+    TokenParts parts;
+    return hex_decode(token, &parts, sizeof parts) ? parts.sandbox : (Uuid){ 0 };
 }
 
 bool access_of_row(Core *core, const Ctx *ctx, const SandboxRow *row, Access *access, GError **error)
@@ -27,14 +31,15 @@ bool access_of_row(Core *core, const Ctx *ctx, const SandboxRow *row, Access *ac
     g_auto(Key) key = { 0 };
     if (!org_derive_key(core, ctx, &row->org, "sandbox tokens", &key, error))
         return false;
+    Digest own = derive(&key, "access ", &row->id), traffic = derive(&key, "traffic ", &row->id);
     *access = (Access){
         .caller.org = row->org,
         .sandbox = row->id,
-        .token = derive(&key, "access ", &row->id),
-        .traffic_token = derive(&key, "traffic ", &row->id),
+        .traffic_token = digest_format(&traffic),
         .takes_calls = !row->held && row->state != SANDBOX_FAILED && row->state != SANDBOX_DELETING,
         .terms = row->terms,
     };
+    memcpy(access->token_key.bytes, own.bytes, sizeof access->token_key.bytes);
     g_strlcpy(access->template_name, row->template_name, sizeof access->template_name);
     return true;
 }
@@ -46,14 +51,71 @@ bool access_find(Core *core, const Ctx *ctx, const Uuid *id, Access *access, GEr
     return row && access_of_row(core, ctx, row, access, error);
 }
 
-bool access_search(Core *core, const Ctx *ctx, bool (*matches)(void *data, const Access *access), void *data,
-                   Access *access)
+static AccessToken token_of(const Access *access, const Uuid *api_key)
 {
-    g_autoptr(GPtrArray) all = sandboxes_all(core->sandboxes);
-    for (guint i = 0; i < all->len && ctx_check(ctx, NULL); i++) {
-        g_autoptr(SandboxRow) row = sandbox_row(all->pdata[i]);
-        if (access_of_row(core, ctx, row, access, NULL) && matches(data, access))
+    AccessToken token;
+    TokenParts parts = { access->sandbox, *api_key,
+                         crypto_hmac(&access->token_key, api_key, sizeof *api_key) };
+    hex_encode(&parts, sizeof parts, token.text);
+    return token;
+}
+
+static bool is_granted(Core *core, const Ctx *ctx, const TokenRow *row, bool *granted, GError **error)
+{
+    g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
+    return txn && token_row_exists(txn, row, granted, error);
+}
+
+/* Only signatures need the row, so a full disk does not keep a client from its sandbox. */
+bool access_grant(Core *core, const Ctx *ctx, const Access *access, const Caller *caller, AccessToken *token,
+                  GError **error)
+{
+    TokenRow row = { access->sandbox, caller->key };
+    bool granted;
+    *token = token_of(access, &caller->key);
+    if (!is_granted(core, ctx, &row, &granted, error))
+        return false;
+    if (granted)
+        return true;
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Txn) txn = txn_begin_org(core->catalog, ctx, TXN_WRITE, &caller->org, &failure);
+    return (txn && token_row_put(txn, &row, &failure) && txn_commit(txn, &failure)) ||
+           error_is(failure, BERTH_ERROR_NO_SPACE) || fail_with(error, failure);
+}
+
+bool access_admit(Core *core, const Ctx *ctx, Access *access, const char *token, KeyUse *use, GError **error)
+{
+    TokenParts parts;
+    if (!hex_decode(token ?: "", &parts, sizeof parts) ||
+        !secret_text_equal(token_of(access, &parts.api_key).text, token))
+        return fail(error, BERTH_ERROR_UNAUTHORIZED, "send the sandbox's envdAccessToken as X-Access-Token");
+    Caller caller;
+    if (!api_key_identify(core, ctx, &parts.api_key, &caller, error))
+        return false;
+    access->caller = caller;
+    return key_use_bind(use, ctx, &caller, error) && quota_admit_request(core, &caller, error);
+}
+
+static GPtrArray *list_grants(Core *core, const Ctx *ctx, const Uuid *sandbox, GError **error)
+{
+    g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
+    return txn ? token_rows_list(txn, sandbox, error) : NULL;
+}
+
+bool access_search(Core *core, const Ctx *ctx, const Uuid *sandbox,
+                   bool (*matches)(void *data, const AccessToken *token), void *data, Access *access,
+                   AccessToken *token, GError **error)
+{
+    g_autoptr(GPtrArray) rows = list_grants(core, ctx, sandbox, error);
+    for (guint i = 0; rows && i < rows->len; i++) {
+        const TokenRow *row = rows->pdata[i];
+        if (!ctx_check(ctx, error))
+            return false;
+        if (!access_find(core, ctx, &row->sandbox, access, NULL))
+            continue;
+        *token = token_of(access, &row->api_key);
+        if (matches(data, token))
             return true;
     }
-    return false;
+    return rows && fail(error, BERTH_ERROR_UNAUTHORIZED, "invalid signature");
 }

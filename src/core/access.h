@@ -1,27 +1,45 @@
 /* The tokens that stand in for an API key towards one sandbox. They are derived from its id and its
- * organization's key, so nothing is stored, they survive a pause and a rollback, and a fork has its own. */
+ * organization's key, so nothing is stored, they survive a pause and a rollback, and a fork has its own.
+ *
+ * The access token, for its commands and files, also names the API key that obtained it, and ends with that
+ * key. */
 #pragma once
 
 #include "base/crypto.h"
 #include "catalog/sandboxes.h"
-#include "core/core.h"
+#include "core/key_uses.h"
 
 typedef struct {
-    Caller caller;
+    Caller caller; /* has only its organization until a token has been admitted */
     Uuid sandbox;
-    DigestText token;         /* for its commands and files */
+    Key token_key;
     DigestText traffic_token; /* for its ports */
     char template_name[128];
     bool takes_calls; /* it runs, or a call would wake it */
     Terms terms;
 } Access;
 
-/* A token's first half is its sandbox's id. This checks nothing, and gives nil for text of another form. */
+/* An access token begins with its sandbox's id. This checks nothing, and gives nil for text of another form.
+ */
 Uuid access_token_sandbox(const char *token);
 
 bool access_of_row(Core *core, const Ctx *ctx, const SandboxRow *row, Access *access, GError **error);
 /* Of any organization. Fails with NOT_FOUND. */
 bool access_find(Core *core, const Ctx *ctx, const Uuid *sandbox, Access *access, GError **error);
-/* The first sandbox that `matches` accepts, if any. */
-bool access_search(Core *core, const Ctx *ctx, bool (*matches)(void *data, const Access *access), void *data,
-                   Access *access);
+
+/* The ids of a sandbox and an API key, and a MAC, in hex. */
+typedef struct {
+    char text[2 * (2 * sizeof(Uuid) + sizeof(Digest)) + 1];
+} AccessToken;
+
+bool access_grant(Core *core, const Ctx *ctx, const Access *access, const Caller *caller, AccessToken *token,
+                  GError **error);
+/* Sets the caller, binds `use` to their key, and counts a request. `token` may be NULL. Fails with
+ * UNAUTHORIZED or RATE_LIMITED. */
+bool access_admit(Core *core, const Ctx *ctx, Access *access, const char *token, KeyUse *use, GError **error);
+
+/* For a signature, which proves a token without naming it: the first of the granted tokens that `matches`
+ * accepts, and its sandbox. `sandbox` is NULL for any. Fails with UNAUTHORIZED if there is none. */
+bool access_search(Core *core, const Ctx *ctx, const Uuid *sandbox,
+                   bool (*matches)(void *data, const AccessToken *token), void *data, Access *access,
+                   AccessToken *token, GError **error);

@@ -1,5 +1,6 @@
 #include "core/adopt.h"
 
+#include "core/accounts.h"
 #include "core/admission.h"
 #include "core/feed.h"
 #include "core/gateways.h"
@@ -87,6 +88,7 @@ static void adopt_sandbox(Core *core, SandboxRow *row, GPtrArray *machines)
         return;
 
     admission_assume(core->admission, row->resources.memory_mib);
+    accounts_charge(core->accounts, &row->org, sandbox, row->resources, NULL, NULL);
     sandbox_notes(sandbox)->reserved_mib = row->resources.memory_mib;
     g_autoptr(Machine) machine = take_machine(machines, row);
     if (!machine) {

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "catalog/tenants.h"
 #include "core/internal.h"
+#include "core/key_uses.h"
 
 #include <string.h>
 
@@ -36,9 +37,11 @@ static bool admit(const ApiKeyRow *row, Caller *caller, GError **error)
     if (row->expires_us && row->expires_us <= clock_wall_us())
         return fail(error, BERTH_ERROR_UNAUTHORIZED, "the API key expired at %s; ask an admin for another",
                     time_format(row->expires_us).text);
-    *caller = (Caller){
-        .org = row->org, .key = row->id, .role = row->role, .requests_per_second = row->requests_per_second
-    };
+    *caller = (Caller){ .org = row->org,
+                        .key = row->id,
+                        .key_expires_us = row->expires_us,
+                        .role = row->role,
+                        .requests_per_second = row->requests_per_second };
     g_strlcpy(caller->key_name, row->name, sizeof caller->key_name);
     g_strlcpy(caller->org_name, row->org_name, sizeof caller->org_name);
     return true;
@@ -58,8 +61,9 @@ bool api_key_authenticate(Core *core, const Ctx *ctx, const char *text, Caller *
     g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, &failure);
     g_autofree ApiKeyRow *row = txn ? api_key_row_find(txn, &hash, &failure) : NULL;
     if (error_is(failure, BERTH_ERROR_NOT_FOUND))
-        return fail(error, BERTH_ERROR_UNAUTHORIZED,
-                    "this server does not know the API key: `berth env` on its host prints one");
+        return fail(
+            error, BERTH_ERROR_UNAUTHORIZED,
+            "this server does not know the API key: ask an admin for one, or run `berth env` on its host");
     return row ? admit(row, caller, error) : fail_with(error, failure);
 }
 
@@ -204,5 +208,6 @@ ApiKeyRow *api_key_revoke(Core *core, const Ctx *ctx, const Caller *caller, cons
     if (!api_key_row_revoke(txn, id, row->revoked_us, error) ||
         (row->role == ROLE_OPERATOR && !check_operator_remains(txn, error)) || !txn_commit(txn, error))
         return NULL;
+    key_uses_revoke(core->key_uses, id);
     return g_steal_pointer(&row);
 }

@@ -5,6 +5,7 @@
 #include "catalog/snapshots.h"
 #include "core/bases.h"
 #include "core/build_cache.h"
+#include "core/ceilings.h"
 #include "core/egress.h"
 #include "core/freeze.h"
 #include "core/internal.h"
@@ -144,7 +145,8 @@ static Stage *open_image(Builder *builder, OciImage *given, GError **error)
 static OciImage *pull(const Builder *builder, const char *name, GError **error)
 {
     Reference reference;
-    if (!reference_parse(name, &reference, error))
+    if (!reference_parse(name, &reference, error) ||
+        !ceiling_check_registry(builder->core, builder->ctx, &builder->row->org, reference.registry, error))
         return NULL;
     const Config *config = builder->core->config;
     OciAccess access = { core_dialer(builder->core), config->egress.ca_file, config->registry.plain_http,

@@ -5,6 +5,7 @@
 #include "core/gateways.h"
 #include "core/internal.h"
 #include "core/pool.h"
+#include "core/quotas.h"
 #include "core/roots.h"
 #include "core/task.h"
 
@@ -26,6 +27,7 @@ void stage_stop(Stage *stage)
     if (!stage->reserved_mib)
         return;
     admission_release(stage->core->admission, stage->reserved_mib);
+    accounts_release(stage->core->accounts, stage);
     stage->reserved_mib = 0;
     pools_review(stage->core->pools);
 }
@@ -55,7 +57,7 @@ Machine *stage_machine(Builder *builder, Stage *stage, GError **error)
         stages_stop(builder, builder->stage);
 
     Resources resources = stage->manifest->resources;
-    if (!admission_reserve(builder->core->admission, resources.memory_mib, error))
+    if (!quota_reserve_machine(builder->core, &builder->row->org, stage, resources, error))
         return NULL;
     stage->reserved_mib = resources.memory_mib;
     stage->machine =
@@ -105,6 +107,8 @@ bool stage_change(Builder *builder, Facts *facts, ChangeFunc *change, const void
         stage->manifest->disk = known->disk;
         return true;
     }
-    Machine *machine = stage_machine(builder, stage, error);
+    Machine *machine = quota_check_storage(builder->core, builder->ctx, &builder->row->org, NULL, error)
+                           ? stage_machine(builder, stage, error)
+                           : NULL;
     return machine && change(builder, machine, data, error) && save(builder, &key, error);
 }

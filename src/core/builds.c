@@ -6,6 +6,7 @@
 #include "core/builder.h"
 #include "core/internal.h"
 #include "core/orgs.h"
+#include "core/quotas.h"
 #include "core/spec.h"
 #include "core/template_pools.h"
 
@@ -271,6 +272,7 @@ BuildRow *build_reserve(Core *core, const Ctx *ctx, const Caller *caller, const 
                         GError **error)
 {
     if (!template_check_name(target->name, error) ||
+        !quota_check_storage(core, ctx, &caller->org, NULL, error) ||
         !spec_resolve_resources(core->config, target->resources, template_default_resources,
                                 &(Resources){ 0 }, error))
         return NULL;

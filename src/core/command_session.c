@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "core/agent.h"
+#include "core/api_keys.h"
 #include "core/internal.h"
 #include "core/orgs.h"
 
@@ -139,6 +140,7 @@ bool command_session_create(Core *core, const Ctx *ctx, const Caller *caller, co
         .id = session->id,
         .org = caller->org,
         .sandbox = *sandbox,
+        .api_key = caller->key,
         .token_hash = crypto_sha256(session->token, strlen(session->token)),
         .state = session->state,
         .created_us = now_us,
@@ -235,13 +237,15 @@ static bool start(Core *core, ProcessStream *stream, const SessionRow *row, GErr
 }
 
 ProcessStream *command_session_attach(Core *core, const Ctx *ctx, const Uuid *id, const char *token,
-                                      uint64_t after_seq, GError **error)
+                                      KeyUse *use, uint64_t after_seq, GError **error)
 {
     g_autoptr(SessionRow) row = authenticate(core, ctx, id, token, error);
-    if (!row)
+    Caller caller;
+    if (!row || !api_key_identify(core, ctx, &row->api_key, &caller, error) ||
+        !key_use_bind(use, ctx, &caller, error))
         return NULL;
     /* The sandbox is reached first, so that one that cannot run the command now leaves it pending. */
-    ProcessRef process = { .core = core, .caller.org = row->org, .sandbox = row->sandbox, .id = *id };
+    ProcessRef process = { .core = core, .caller = caller, .sandbox = row->sandbox, .id = *id };
     g_autoptr(ProcessStream) stream = process_stream_new(&process, ctx, after_seq, error);
     if (!stream)
         return NULL;

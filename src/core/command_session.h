@@ -2,6 +2,7 @@
 #pragma once
 
 #include "catalog/sessions.h"
+#include "core/key_uses.h"
 #include "core/process_stream.h"
 
 #define SESSION_TOKEN_PREFIX "dpt_"
@@ -25,10 +26,11 @@ bool command_session_create(Core *core, const Ctx *ctx, const Caller *caller, co
                             const CommandSpec *spec, CommandSession *session, GError **error);
 
 /* The first attach starts the process. The stream gives the output that follows `after_seq`. Fails with
- * UNAUTHORIZED unless the session exists and `token`, which may be NULL, is its own; with CONFLICT if an
- * earlier attach could not start it; and as the calls of process_stream.h do. */
+ * UNAUTHORIZED unless the session exists, `token`, which may be NULL, is its own, and the API key that made
+ * it is still good, to which `use` is then bound; with CONFLICT if an earlier attach could not start it; and
+ * as the calls of process_stream.h do. */
 ProcessStream *command_session_attach(Core *core, const Ctx *ctx, const Uuid *id, const char *token,
-                                      uint64_t after_seq, GError **error);
+                                      KeyUse *use, uint64_t after_seq, GError **error);
 /* Call it on PROCESS_EVENT_EXITED. A failure only delays the session's removal, and is logged. */
 void command_session_close(const ProcessStream *stream);
 

@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "base/fs.h"
+#include "core/accounts.h"
 #include "core/admission.h"
 #include "core/adopt.h"
 #include "core/allowance.h"
@@ -18,6 +19,7 @@
 #include "core/housekeeping.h"
 #include "core/idempotency.h"
 #include "core/internal.h"
+#include "core/key_uses.h"
 #include "core/orgs.h"
 #include "core/pool.h"
 #include "core/ports.h"
@@ -30,6 +32,7 @@
 
 /* One machine keeps this name even if its host name changes, so that it still finds its own rows. */
 #define LOCAL_NODE "local"
+#define SAVE_USAGE_TIMEOUT_MS (3 * MS_PER_SECOND)
 #define FIND_VMM_TIMEOUT_MS (30 * MS_PER_SECOND)
 
 static char *data_path(const Core *core, const char *name)
@@ -98,6 +101,8 @@ static bool make_parts(Core *core, GError **error)
     if (!(core->guest_roots = guest_roots_new(core_authority_pem(core), core->config->egress.ca_file, error)))
         return false;
     core->admission = admission_new(core->config);
+    core->accounts = accounts_new();
+    core->key_uses = key_uses_new();
     core->sandboxes = sandboxes_new();
     core->visits = visits_new();
     core->memory_images = memory_images_new();
@@ -144,6 +149,15 @@ Core *core_open(const Config *config, GError **error)
                : NULL;
 }
 
+static void close_accounts(Core *core)
+{
+    Ctx brief = ctx_with_timeout(ctx_background(), SAVE_USAGE_TIMEOUT_MS);
+    g_autoptr(GError) error = NULL;
+    if (core->accounts && !accounts_save(core->accounts, core->catalog, &brief, &error))
+        log_warning("%s", error->message);
+    g_clear_pointer(&core->accounts, accounts_free);
+}
+
 void core_close(Core *core)
 {
     g_autoptr(GError) cause = NULL;
@@ -173,6 +187,8 @@ void core_close(Core *core)
     g_free(core->run_dir);
     g_clear_pointer(&core->store, store_close);
     g_clear_pointer(&core->admission, admission_free);
+    g_clear_pointer(&core->key_uses, key_uses_free);
+    close_accounts(core);
     g_clear_pointer(&core->idempotency, idempotency_free);
     g_clear_pointer(&core->dialer, dialer_unref);
     g_clear_pointer(&core->authority, authority_free);

@@ -17,6 +17,7 @@ typedef struct {
     Uuid org;
     /* The rest is zero for the server's own work. One who shows a token has the key that obtained it. */
     Uuid key;
+    int64_t key_expires_us; /* 0 is never */
     Role role;
     char key_name[API_KEY_NAME_MAX_BYTES + 1], org_name[ORG_NAME_MAX_BYTES + 1];
     int64_t requests_per_second; /* its organization's quota; -1 is none */

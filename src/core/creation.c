@@ -18,7 +18,7 @@ Run *creation_start(Core *core, const Ctx *ctx, const SandboxRow *row, CreationS
 {
     g_autoptr(Sandbox) sandbox = sandboxes_add(core->sandboxes, row);
     Run *run = NULL;
-    if (placement_reserve(core, sandbox, row->resources.memory_mib, error)) {
+    if (placement_reserve(core, sandbox, row, error)) {
         OperationPlan plan = { OPERATION_CREATE, create_work, g_memdup2(&spec, sizeof spec), g_free,
                                .source = spec.source };
         run = operation_start(core, ctx, sandbox, plan, error);

@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "core/creation.h"
 #include "core/internal.h"
+#include "core/quotas.h"
 #include "core/rolling.h"
 #include "core/saving.h"
 #include "core/snapshots.h"
@@ -73,6 +74,16 @@ static bool fork_work(Operation *operation, const Ctx *ctx, void *data, GError *
     return operation_succeed(operation, error);
 }
 
+/* Each child is checked again as it starts. This spares a fork that cannot fit its snapshot. */
+static bool foresee_quotas(Core *core, const Ctx *ctx, Sandbox *parent, uint32_t count, GError **error)
+{
+    g_autoptr(SandboxRow) row = sandbox_row(parent);
+    g_autoptr(Txn) txn = quota_check_machines(core, ctx, &row->org, count, row->resources, error)
+                             ? txn_begin(core->catalog, ctx, TXN_READ, error)
+                             : NULL;
+    return txn && quota_check_sandboxes(txn, &row->org, count, error);
+}
+
 OperationRow *sandbox_fork(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, uint32_t count,
                            const SandboxChange *change, GError **error)
 {
@@ -82,7 +93,9 @@ OperationRow *sandbox_fork(Core *core, const Ctx *ctx, const Caller *caller, con
         return NULL;
     }
     g_autoptr(Sandbox) sandbox = saving_find(core, caller, id, "fork", error);
-    Amendment *amendment = sandbox ? amendment_new(core, ctx, sandbox, change, error) : NULL;
+    Amendment *amendment = sandbox && foresee_quotas(core, ctx, sandbox, count, error)
+                               ? amendment_new(core, ctx, sandbox, change, error)
+                               : NULL;
     if (!amendment)
         return NULL;
     Fork *fork = g_new(Fork, 1);

@@ -4,6 +4,7 @@
 #include "core/gateways.h"
 
 #include "base/cleanup.h"
+#include "core/ceilings.h"
 #include "core/egress.h"
 #include "core/egress_log.h"
 #include "core/internal.h"
@@ -156,6 +157,9 @@ static Slice slice_of(GBytes *bytes)
 static bool send_config(Link *link, const Ctx *ctx, const Policy *policy, const GByteArray *secrets,
                         GError **error)
 {
+    g_autoptr(GBytes) ceiling = ceiling_for_gateway(link->core, ctx, &link->org, error);
+    if (!ceiling)
+        return false;
     g_autoptr(GBytes) encoded = policy_encode(policy);
     g_auto(EgressSettings) settings = egress_settings_read(link->core->config);
     GatewayConfig config = {
@@ -163,6 +167,7 @@ static bool send_config(Link *link, const Ctx *ctx, const Policy *policy, const 
         .dialer = settings.dialer,
         .secrets = { (const char *)secrets->data, secrets->len },
         .issuer = slice_of(link->issuer),
+        .ceiling = slice_of(ceiling),
     };
     Ctx bounded = ctx_with_timeout(ctx, KEEPER_TIMEOUT_MS);
     g_autoptr(Channel) channel = machine_request(link->machine, &bounded, KEEPER_CONFIGURE, error);
@@ -203,12 +208,13 @@ bool gateways_configure(Core *core, const Ctx *ctx, Machine *machine, const Sand
     return configure_if_alive(link, ctx, error);
 }
 
+/* With NULL for the name, whatever its policy says. */
 static bool reread_secret(Link *link, const char *name, GError **error)
 {
     hold_lock(&link->turn);
     const Ctx *ctx = &link->core->ctx;
     /* One that is behind may still have an earlier policy. */
-    g_autoptr(Policy) policy = link->behind ? NULL : policy_open(link->core, ctx, link->row, NULL);
+    g_autoptr(Policy) policy = link->behind || !name ? NULL : policy_open(link->core, ctx, link->row, NULL);
     return (policy && !policy_names_secret(policy, name)) || configure_if_alive(link, ctx, error);
 }
 
@@ -226,6 +232,11 @@ bool gateways_reread_secret(Core *core, const Uuid *org, const char *name, GErro
                             name_of(link).text, failure->message);
     }
     return all_told;
+}
+
+bool gateways_reread_ceiling(Core *core, const Uuid *org, GError **error)
+{
+    return gateways_reread_secret(core, org, NULL, error);
 }
 
 static void catch_up(void *data)

@@ -24,6 +24,8 @@ GPtrArray *gateways_take_decisions(Core *core, const Ctx *ctx, Machine *machine,
 /* Once a secret's change is in the catalog: configures each gateway whose policy names it. Fails with
  * UNAVAILABLE. */
 bool gateways_reread_secret(Core *core, const Uuid *org, const char *name, GError **error);
+/* The same for a ceiling, and all the organization's gateways. */
+bool gateways_reread_ceiling(Core *core, const Uuid *org, GError **error);
 /* Tries failed configurations again and renews issuers, in the background. Call it now and then. */
 void gateways_maintain(Core *core);
 

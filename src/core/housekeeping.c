@@ -1,6 +1,7 @@
 #include "core/housekeeping.h"
 
 #include "base/bell.h"
+#include "core/accounts.h"
 #include "core/audit.h"
 #include "core/bases.h"
 #include "core/builds.h"
@@ -10,6 +11,7 @@
 #include "core/gateways.h"
 #include "core/idempotency.h"
 #include "core/internal.h"
+#include "core/key_uses.h"
 #include "core/lifecycle.h"
 #include "core/power.h"
 #include "core/rolling.h"
@@ -94,7 +96,8 @@ static int64_t act_on_due(Core *core, GPtrArray *sandboxes)
         wait_ms = MIN(wait_ms, MAX(MIN(idle_ms, expiry_ms), WAIT_MIN_MS));
     }
     int64_t rolling_ms = rolling_start_due(core, sandboxes);
-    return MIN(wait_ms, rolling_ms);
+    int64_t key_ms = key_uses_expire(core->key_uses);
+    return MIN(wait_ms, MIN(rolling_ms, key_ms));
 }
 
 static bool save_activity(Core *core, GPtrArray *sandboxes, GError **error)
@@ -126,7 +129,8 @@ static bool expire_operations(Core *core, GError **error)
 
 static bool sweep(Core *core, GError **error)
 {
-    return bases_maintain(core->bases, error) && expire_operations(core, error) &&
+    return accounts_save(core->accounts, core->catalog, &core->ctx, error) &&
+           bases_maintain(core->bases, error) && expire_operations(core, error) &&
            idempotency_expire(core, &core->ctx, error) && command_sessions_expire(core, &core->ctx, error) &&
            egress_logs_expire(core, error) && build_cache_expire(core, error);
 }

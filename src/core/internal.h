@@ -32,6 +32,8 @@ struct Core {
     int run_dir_fd;
     CgroupHomes *cgroups;
     struct Admission *admission;
+    struct Accounts *accounts;
+    struct KeyUses *key_uses;
     struct Sandboxes *sandboxes;
     struct MemoryImages *memory_images;
     struct Bases *bases;

@@ -9,6 +9,7 @@ core_deps = [
 ]
 core_sources = files(
   'access.c',
+  'accounts.c',
   'admission.c',
   'adopt.c',
   'agent.c',
@@ -31,6 +32,7 @@ core_sources = files(
   'builder.c',
   'builds.c',
   'capture.c',
+  'ceilings.c',
   'command.c',
   'command_run.c',
   'command_session.c',
@@ -55,6 +57,7 @@ core_sources = files(
   'idempotency.c',
   'interpreter.c',
   'job.c',
+  'key_uses.c',
   'lifecycle.c',
   'machine.c',
   'memory_image.c',
@@ -73,6 +76,7 @@ core_sources = files(
   'process_input.c',
   'process_stream.c',
   'profiles.c',
+  'quotas.c',
   'recovery.c',
   'retention.c',
   'rolling.c',

@@ -4,6 +4,7 @@
 #include "catalog/bases.h"
 #include "core/housekeeping.h"
 #include "core/internal.h"
+#include "core/quotas.h"
 
 #define ANSWER_WITHIN_MS (30 * MS_PER_SECOND)
 #define CATALOG_TIMEOUT_MS (30 * MS_PER_SECOND)
@@ -277,7 +278,8 @@ static bool record_intent(Run *run, const Ctx *ctx, const SandboxRow *subject, G
         return true;
     g_autoptr(Txn) txn = txn_begin(run->operation.core->catalog, ctx, TXN_WRITE, error);
     return txn && check_source(txn, &subject->org, run->plan.source, error) &&
-           (run->plan.kind != OPERATION_CREATE || sandbox_row_insert(txn, subject, error)) &&
+           (run->plan.kind != OPERATION_CREATE || (quota_check_sandboxes(txn, &subject->org, 1, error) &&
+                                                   sandbox_row_insert(txn, subject, error))) &&
            operation_row_put(txn, run->row, error) && txn_commit(txn, error);
 }
 

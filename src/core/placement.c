@@ -7,16 +7,17 @@
 #include "core/internal.h"
 #include "core/pool.h"
 #include "core/prime.h"
+#include "core/quotas.h"
 #include "core/rolling.h"
 #include "core/roots.h"
 #include "core/spec.h"
 
-bool placement_reserve(Core *core, Sandbox *sandbox, uint32_t memory_mib, GError **error)
+bool placement_reserve(Core *core, Sandbox *sandbox, const SandboxRow *row, GError **error)
 {
     SandboxNotes *notes = sandbox_notes(sandbox);
-    if (!notes->reserved_mib && !admission_reserve(core->admission, memory_mib, error))
+    if (!notes->reserved_mib && !quota_reserve_machine(core, &row->org, sandbox, row->resources, error))
         return false;
-    notes->reserved_mib = memory_mib;
+    notes->reserved_mib = row->resources.memory_mib;
     return true;
 }
 
@@ -24,6 +25,7 @@ void placement_release(Core *core, Sandbox *sandbox)
 {
     SandboxNotes *notes = sandbox_notes(sandbox);
     admission_release(core->admission, notes->reserved_mib);
+    accounts_release(core->accounts, sandbox);
     notes->reserved_mib = 0;
     pools_review(core->pools);
 }
@@ -113,6 +115,7 @@ static bool install(Operation *operation, Machine *given, const Arrival *arrival
         return false;
     }
     g_autoptr(Machine) machine = g_steal_pointer(&trial);
+    accounts_count_start(operation->core->accounts, &draft->org);
     log_info("%s started from %s in %.1f ms, as machine %s", id_format(ID_SANDBOX, &draft->id).text,
              arrival->source, (double)(clock_monotonic_us() - arrival->began_us) / US_PER_MS,
              id_format("", &draft->machine).text);
@@ -201,8 +204,7 @@ static bool start_from_head(Operation *operation, const Ctx *ctx, bool memory, u
 bool placement_start_from_head(Operation *operation, const Ctx *ctx, bool memory, uint32_t copies,
                                const char *reason, GError **error)
 {
-    if (!placement_reserve(operation->core, operation->sandbox, operation->draft->resources.memory_mib,
-                           error))
+    if (!placement_reserve(operation->core, operation->sandbox, operation->draft, error))
         return false;
     if (start_from_head(operation, ctx, memory, copies, reason, error))
         return true;

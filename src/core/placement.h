@@ -4,7 +4,7 @@
 #include "core/operation.h"
 
 /* Commits the sandbox's memory (admission.h), unless it already is. For the holder of its turn. */
-bool placement_reserve(Core *core, Sandbox *sandbox, uint32_t memory_mib, GError **error);
+bool placement_reserve(Core *core, Sandbox *sandbox, const SandboxRow *row, GError **error);
 void placement_release(Core *core, Sandbox *sandbox);
 
 /* These two start a machine and, if that works, end the operation with the sandbox RUNNING on it. The machine

@@ -1,5 +1,6 @@
 #include "core/policies.h"
 
+#include "core/ceilings.h"
 #include "core/internal.h"
 #include "core/orgs.h"
 #include "core/profiles.h"
@@ -133,7 +134,9 @@ bool policy_check(Core *core, const Ctx *ctx, const Uuid *org, const Policy *pol
                   GError **error)
 {
     return check_profiles(core, policy, current, error) &&
-           check_credentials(core, ctx, org, policy, current, error) && check_size(core, ctx, policy, error);
+           check_credentials(core, ctx, org, policy, current, error) &&
+           check_size(core, ctx, policy, error) &&
+           ceiling_check_policy(core, ctx, org, policy, current, error);
 }
 
 static bool stays_within_hosts(const Policy *policy, const SecretRow *secret)

@@ -15,8 +15,8 @@ GStrv policy_warnings(const Policy *policy);
 
 /* The rest is for the files of src/core. */
 
-/* Fails with INVALID or TOO_LARGE, and names the field. What `current`, which may be NULL, already says is
- * not held against it, so that a secret's deletion does not stand in the way of removing a rule. */
+/* Fails with INVALID, TOO_LARGE or FORBIDDEN, and names the field. What `current`, which may be NULL, already
+ * says is not held against it, so that a secret's deletion does not stand in the way of removing a rule. */
 bool policy_check(Core *core, const Ctx *ctx, const Uuid *org, const Policy *policy, const Policy *current,
                   GError **error);
 

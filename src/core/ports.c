@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "core/agent.h"
+#include "core/ceilings.h"
 #include "core/internal.h"
 #include "core/sandbox.h"
 
@@ -38,6 +39,18 @@ static void revoke_visits(Visits *visits, const Uuid *sandbox, uint16_t port)
     }
 }
 
+void visits_revoke_public(Visits *visits, const Uuid *org)
+{
+    g_autoptr(GError) cause = NULL;
+    fail(&cause, BERTH_ERROR_FORBIDDEN, "the organization no longer allows public ports");
+    hold_lock(&visits->lock);
+    for (const GList *link = visits->all.head; link; link = link->next) {
+        const Visit *visit = link->data;
+        if (!visit->needed_token && uuid_equal(&visit->org, org))
+            latch_fire(visit->revoked, cause);
+    }
+}
+
 static Txn *begin_on_sandbox(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, TxnMode mode,
                              GError **error)
 {
@@ -64,7 +77,10 @@ bool port_open(Core *core, const Ctx *ctx, const Caller *caller, PortRow *row, P
 
     g_autoptr(Txn) txn = begin_on_sandbox(core, ctx, caller, &row->sandbox, TXN_DURABLE, error);
     g_autoptr(GPtrArray) rows =
-        txn && port_row_put(txn, row, error) ? port_rows_list(txn, &row->sandbox, 0, error) : NULL;
+        txn && (!row->is_public || ceiling_check_public_ports(txn, &caller->org, error)) &&
+                port_row_put(txn, row, error)
+            ? port_rows_list(txn, &row->sandbox, 0, error)
+            : NULL;
     if (!rows)
         return false;
     if (rows->len > PORTS_OPEN_MAX)
@@ -94,10 +110,11 @@ GPtrArray *ports_list(Core *core, const Ctx *ctx, const Caller *caller, const Uu
     return txn ? port_rows_list(txn, sandbox, after_port, error) : NULL;
 }
 
-static Visit *enlist(Visits *visits, const Uuid *sandbox, uint16_t port)
+static Visit *enlist(Visits *visits, const Access *access, uint16_t port)
 {
     Visit *visit = g_new(Visit, 1);
-    *visit = (Visit){ visits, { .data = visit }, *sandbox, port, latch_new() };
+    *visit =
+        (Visit){ visits, { .data = visit }, access->caller.org, access->sandbox, port, latch_new(), *access };
     hold_lock(&visits->lock);
     g_queue_push_tail_link(&visits->all, &visit->link);
     return visit;
@@ -107,10 +124,10 @@ static Visit *enlist(Visits *visits, const Uuid *sandbox, uint16_t port)
 Visit *visit_begin(Core *core, const Ctx *ctx, const Uuid *sandbox, uint16_t port, const char *token,
                    GError **error)
 {
-    g_autoptr(Visit) visit = enlist(core->visits, sandbox, port);
-    g_autoptr(Txn) txn = access_find(core, ctx, sandbox, &visit->access, error)
-                             ? txn_begin(core->catalog, ctx, TXN_READ, error)
-                             : NULL;
+    Access access;
+    g_autoptr(Visit) visit =
+        access_find(core, ctx, sandbox, &access, error) ? enlist(core->visits, &access, port) : NULL;
+    g_autoptr(Txn) txn = visit ? txn_begin(core->catalog, ctx, TXN_READ, error) : NULL;
     if (!txn)
         return NULL;
     g_autoptr(GError) failure = NULL;
@@ -119,7 +136,9 @@ Visit *visit_begin(Core *core, const Ctx *ctx, const Uuid *sandbox, uint16_t por
         fail_with(error, failure);
         return NULL;
     }
-    visit->needed_token = !(row ? row->is_public : visit->access.terms.ports_are_public);
+    visit->needed_token =
+        !(row ? row->is_public
+              : access.terms.ports_are_public && ceiling_check_public_ports(txn, &access.caller.org, NULL));
     Digest given = hash_token(token ?: "");
     if (!visit->needed_token || (row && digest_equal(&given, &row->token_hash)) ||
         secret_text_equal(token ?: "", visit->access.traffic_token.text))

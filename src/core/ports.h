@@ -18,6 +18,8 @@ typedef struct Visits Visits;
 
 Visits *visits_new(void);
 void visits_free(Visits *visits);
+/* Cuts off the organization's visitors who needed no token. */
+void visits_revoke_public(Visits *visits, const Uuid *org);
 
 /* A private port gets a new token, which is stored hashed; a public one gets "". Unless it is public, and on
  * closing, its visitors are cut off before the call returns. Closing is repeatable. */
@@ -33,11 +35,11 @@ GPtrArray *ports_list(Core *core, const Ctx *ctx, const Caller *caller, const Uu
 typedef struct {
     Visits *visits;
     GList link;
-    Uuid sandbox;
+    Uuid org, sandbox;
     uint16_t port;
     Latch *revoked; /* with FORBIDDEN */
     Access access;
-    bool needed_token;
+    _Atomic bool needed_token;
 } Visit;
 
 /* `token` is the port's own, the sandbox's for all its traffic, or NULL. Fails with NOT_FOUND or FORBIDDEN.

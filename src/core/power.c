@@ -9,6 +9,7 @@
 #include "core/placement.h"
 #include "core/pressure.h"
 #include "core/prime.h"
+#include "core/quotas.h"
 #include "core/recovery.h"
 #include "core/rolling.h"
 #include "core/roots.h"
@@ -213,8 +214,7 @@ static bool wait_for_room(Operation *operation, const Ctx *ctx, uint64_t bytes, 
     for (;;) {
         g_autoptr(GError) refusal = NULL;
         bool fits = admission_begin_wake(core->admission, bytes, &refusal);
-        if (fits &&
-            placement_reserve(core, operation->sandbox, operation->draft->resources.memory_mib, &refusal))
+        if (fits && placement_reserve(core, operation->sandbox, operation->draft, &refusal))
             return true;
         if (fits)
             admission_end_wake(core->admission, bytes);
@@ -292,7 +292,9 @@ static bool foresee_wake(Core *core, const Ctx *ctx, Sandbox *sandbox, bool memo
     g_autoptr(SandboxRow) row = sandbox_row(sandbox);
     if (sandbox_queue_length(sandbox) > 0 || has_machine(row))
         return true;
-    return check_wakeable(row, error) && admission_check(core->admission, row->resources.memory_mib, error) &&
+    return check_wakeable(row, error) &&
+           quota_check_machines(core, ctx, &row->org, 1, row->resources, error) &&
+           admission_check(core->admission, row->resources.memory_mib, error) &&
            (!memory || bases_check_root(core->bases, ctx, &row->org, row->head, error));
 }
 

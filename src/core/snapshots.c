@@ -5,6 +5,7 @@
 #include "core/internal.h"
 #include "core/placement.h"
 #include "core/power.h"
+#include "core/quotas.h"
 #include "core/roots.h"
 #include "core/saving.h"
 
@@ -73,7 +74,7 @@ OperationRow *sandbox_checkpoint(Core *core, const Ctx *ctx, const Caller *calle
         return NULL;
     }
     g_autoptr(Sandbox) sandbox = saving_find(core, caller, id, "checkpoint", error);
-    if (!sandbox)
+    if (!sandbox || !quota_check_storage(core, ctx, &caller->org, NULL, error))
         return NULL;
     CheckpointSpec *copy = g_memdup2(spec, sizeof *spec);
     copy->label = g_strdup(spec->label);
@@ -160,7 +161,9 @@ OperationRow *sandbox_rollback(Core *core, const Ctx *ctx, const Caller *caller,
         return NULL;
     }
     if ((memory && !bases_check_root(core->bases, ctx, &row->org, target->root, error)) ||
-        (row->state == SANDBOX_FAILED && !admission_check(core->admission, row->resources.memory_mib, error)))
+        (row->state == SANDBOX_FAILED &&
+         !(quota_check_machines(core, ctx, &row->org, 1, row->resources, error) &&
+           admission_check(core->admission, row->resources.memory_mib, error))))
         return NULL;
     Rollback *rollback = g_new(Rollback, 1);
     *rollback = (Rollback){ g_steal_pointer(&target), memory };

@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "core/bases.h"
+#include "core/ceilings.h"
 #include "core/command.h"
 #include "core/expiry.h"
 #include "core/internal.h"
@@ -190,6 +191,9 @@ SandboxRow *spec_to_row(Core *core, const Ctx *ctx, const Caller *caller, const 
     row->on_failure = spec->on_failure;
     row->terms = spec->terms;
     row->terms.expires_us = spec->timeout_ms ? row->created_us + spec->timeout_ms * US_PER_MS : 0;
+    if (row->terms.ports_are_public &&
+        !ceiling_allows_public_ports(core, ctx, &row->org, &row->terms.ports_are_public, error))
+        return NULL;
     if (spec->policy && !(policy_check(core, ctx, &row->org, spec->policy, NULL, error) &&
                           policy_seal(core, ctx, spec->policy, row, error)))
         return NULL;

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "core/build_cache.h"
 #include "core/internal.h"
+#include "core/quotas.h"
 #include "core/roots.h"
 
 #include <string.h>
@@ -21,8 +22,8 @@ bool upload_key(const char *hash, Digest *key, GError **error)
     return true;
 }
 
-static bool store_stream(Core *core, const Ctx *ctx, StoreWriter *writer, ByteSource source, Blob *blob,
-                         GError **error)
+static bool store_stream(Core *core, const Ctx *ctx, StoreWriter *writer, ByteSource source,
+                         int64_t room_bytes, Blob *blob, GError **error)
 {
     uint32_t most_mib = core->config->builds.cache_mib;
     g_autoptr(TreeEditor) editor = tree_editor_new(core->store, writer, &(Tree){ 0 });
@@ -33,6 +34,10 @@ static bool store_stream(Core *core, const Ctx *ctx, StoreWriter *writer, ByteSo
         if (blob->size_bytes + (uint64_t)size > most_mib * MIB)
             return fail(error, BERTH_ERROR_TOO_LARGE,
                         "an upload can have at most %u MiB here ([builds] cache_mib)", most_mib);
+        if (store_writer_added_bytes(writer) > (uint64_t)room_bytes)
+            return fail_field(
+                error, BERTH_ERROR_QUOTA, quota_names[QUOTA_STORAGE_MIB],
+                "the upload is larger than what is left of the organization's quota of storage");
         if (!tree_editor_write(editor, ctx, blob->size_bytes, region, (size_t)size, error))
             return false;
     }
@@ -44,9 +49,12 @@ bool upload_put(Core *core, const Ctx *ctx, const Caller *caller, const char *ha
 {
     CacheUse use = { caller->org };
     Manifest holder = { 0 };
+    int64_t room_bytes = 0;
     g_autoptr(StoreWriter) writer =
-        upload_key(hash, &use.key, error) ? root_writer_new(core, ctx, &caller->org, error) : NULL;
-    if (!writer || !store_stream(core, ctx, writer, archive, &holder.template_disk, error))
+        upload_key(hash, &use.key, error) && quota_check_storage(core, ctx, &caller->org, &room_bytes, error)
+            ? root_writer_new(core, ctx, &caller->org, error)
+            : NULL;
+    if (!writer || !store_stream(core, ctx, writer, archive, room_bytes, &holder.template_disk, error))
         return false;
     g_autoptr(GBytes) root = root_store(core, ctx, &caller->org, writer, &holder, error);
     g_autoptr(Txn) txn = root ? txn_begin(core->catalog, ctx, TXN_DURABLE, error) : NULL;

@@ -84,6 +84,9 @@ static void reset_forbidden(Gateway *gateway)
 bool gateway_configure(Gateway *gateway, const GatewayConfig *config, GError **error)
 {
     g_autoptr(Policy) policy = policy_decode(config->policy.data, config->policy.size, error);
+    if (policy && config->ceiling.size > 0 &&
+        !(policy->ceiling = policy_decode(config->ceiling.data, config->ceiling.size, error)))
+        return false;
     g_autoptr(Dialer) dialer = policy ? dialer_new(&config->dialer, error) : NULL;
     hold_lock(&gateway->configuring);
     if (!dialer || !web_configure(gateway->web, policy, config, error))

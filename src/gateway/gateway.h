@@ -24,7 +24,8 @@ typedef struct {
     /* NAME=value, for the secrets that the policy names and may use. A request that needs another is refused.
      */
     StringList secrets;
-    Slice issuer; /* from authority_issue() */
+    Slice issuer;  /* from authority_issue() */
+    Slice ceiling; /* as `policy` is; or empty */
 } GatewayConfig;
 
 CodecFunc gateway_config_codec;

@@ -5,6 +5,7 @@ gateway_deps = [
 ]
 # Where a connection may go.
 gateway_sources = files(
+  'ceiling.c',
   'decision.c',
   'decision_queue.c',
   'dialer.c',

@@ -19,4 +19,5 @@ void gateway_config_codec(Codec *codec, void *message)
     dialer_settings_codec(codec, &config->dialer);
     codec_string_list(codec, &config->secrets);
     codec_slice(codec, &config->issuer);
+    codec_slice(codec, &config->ceiling);
 }

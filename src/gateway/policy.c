@@ -30,6 +30,7 @@ static void policy_clear(void *data)
     g_array_unref(policy->rules);
     g_array_unref(policy->exemptions);
     g_ptr_array_unref(policy->credentials);
+    g_clear_pointer(&policy->ceiling, policy_unref);
 }
 
 void policy_unref(Policy *policy)
@@ -56,6 +57,8 @@ const Rule *policy_match(const Policy *policy, const char *name, const IpAddress
 
 bool policy_intercepts(const Policy *policy, const char *name)
 {
+    if (policy->ceiling && policy_intercepts(policy->ceiling, name))
+        return true;
     /* On every port, since another could take the guest's own key to the same service. */
     for (size_t i = 0; i < policy->credentials->len; i++) {
         const Credential *credential = policy->credentials->pdata[i];

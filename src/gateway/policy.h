@@ -51,6 +51,7 @@ GArray *rule_parse_list(const char *text, GError **error);
 /* Whether it covers a connection to `port` of this name or of this address. Either may be NULL. 0.0.0.0/0 as
  * a rule that denies covers every name too, so that none is resolved in vain. */
 bool rule_matches(const Rule *rule, const char *name, const IpAddress *address, uint16_t port);
+bool rule_covers_port(const Rule *rule, uint16_t port);
 
 typedef struct {
     Pattern host; /* a name or a wildcard */
@@ -62,12 +63,15 @@ typedef struct {
     HttpHeaders headers;
 } Credential;
 
-typedef struct {
+typedef struct Policy {
     GArray *rules; /* of Rule; the first that matches decides */
     bool default_allow;
     bool intercept;     /* what a name rule admits. A host that has credentials is intercepted in any case */
     GArray *exemptions; /* of Pattern */
     GPtrArray *credentials; /* of Credential, which it owns. They admit nothing by themselves */
+    /* Only in a gateway, and not encoded: another policy, all of whose rules allow. A connection needs the
+     * leave of both, and is intercepted if either says so. NULL if there is none. */
+    struct Policy *ceiling;
 } Policy;
 
 /* Lets nothing out, and intercepts. */
@@ -91,5 +95,11 @@ Policy *policy_decode(const void *data, size_t size, GError **error);
 
 /* Whether a name or wildcard pattern covers the name. */
 bool pattern_matches_name(const Pattern *pattern, const char *name);
+/* Whether all that `inner` covers is covered by `outer`. */
+bool pattern_contains(const Pattern *outer, const Pattern *inner);
+/* Whether the ceiling admits all that a rule would allow. */
+bool ceiling_covers_rule(const Policy *ceiling, const Rule *rule);
+/* Whether it admits the names, or else the addresses, that none of its rules covers. */
+bool ceiling_is_open(const Policy *ceiling, bool to_names);
 /* Whether it is a wildcard over a zone in which anybody can get a name, as far as Berth knows. */
 bool pattern_is_open_to_anyone(const Pattern *pattern);

@@ -129,7 +129,7 @@ bool pattern_matches_name(const Pattern *pattern, const char *name)
                : pattern->kind == PATTERN_WILDCARD && host_name_is_under(name, pattern->name.text);
 }
 
-static bool covers_port(const Rule *rule, uint16_t port)
+bool rule_covers_port(const Rule *rule, uint16_t port)
 {
     for (size_t i = 0; i < rule->port_count; i++)
         if (rule->ports[i] == port)
@@ -149,7 +149,7 @@ static bool covers_host(const Rule *rule, const char *name, const IpAddress *add
 
 bool rule_matches(const Rule *rule, const char *name, const IpAddress *address, uint16_t port)
 {
-    return covers_port(rule, port) && covers_host(rule, name, address);
+    return rule_covers_port(rule, port) && covers_host(rule, name, address);
 }
 
 bool pattern_is_open_to_anyone(const Pattern *pattern)

@@ -3,6 +3,7 @@
 #include "gateway/name_table.h"
 
 #define RULE_DEFAULT "default"
+#define RULE_CEILING "ceiling"
 
 void verdict_clear(Verdict *verdict)
 {
@@ -44,11 +45,22 @@ bool verdict_check_resolved(const Policy *policy, const Destination *destination
                       "%s resolves to an address that the sandbox's network policy denies", name);
 }
 
+static const Rule *find_rule(const Policy *policy, const Destination *destination)
+{
+    return policy_match(policy, destination->is_name ? destination->host.text : NULL,
+                        destination->is_name ? NULL : &destination->address, destination->port);
+}
+
 static Verdict ask_policy(const Policy *policy, const Destination *destination)
 {
     const char *host = destination->host.text;
-    const Rule *rule = policy_match(policy, destination->is_name ? host : NULL,
-                                    destination->is_name ? NULL : &destination->address, destination->port);
+    const Policy *ceiling = policy->ceiling;
+    if (ceiling && !ceiling_is_open(ceiling, destination->is_name) && !find_rule(ceiling, destination))
+        return (Verdict){ g_strdup(RULE_CEILING),
+                          g_strdup_printf("the organization's ceiling does not allow %s port %u", host,
+                                          destination->port) };
+
+    const Rule *rule = find_rule(policy, destination);
     Verdict verdict = { .rule = rule ? rule_format(rule) : g_strdup(RULE_DEFAULT) };
     if (rule && rule->allow) {
         bool is_exact = rule->pattern.kind == PATTERN_NAME ||
@@ -86,6 +98,8 @@ Verdict verdict_reach(const Policy *policy, const Dialer *dialer, const Destinat
 
 bool verdict_might_allow(const Policy *policy, const char *name)
 {
+    if (policy->ceiling && !verdict_might_allow(policy->ceiling, name))
+        return false;
     for (size_t i = 0; i < policy->rules->len; i++) {
         const Rule *rule = &g_array_index(policy->rules, Rule, i);
         if (pattern_matches_name(&rule->pattern, name) && (rule->allow || rule->port_count == 0))

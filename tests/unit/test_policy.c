@@ -321,6 +321,51 @@ static void test_bad_settings(void)
     }
 }
 
+/* What is said to be covered must be what a gateway lets through. */
+static void test_ceilings(void)
+{
+    static const struct {
+        const char *ceiling, *rule;
+        bool covered;
+        const char *host; /* and port: allowed by the rule, and beyond the ceiling unless that is covered */
+        uint16_t port;
+        bool limits_exemptions;
+    } cases[] = {
+        { "", "+a.test", false, "a.test", 443 },
+        { "+", "+a.test:22", true, "a.test", 22 },
+        { "+a.test", "+a.test:443", true, "a.test", 443 },
+        { "+a.test", "+a.test:22,443", false, "a.test", 22 },
+        { "+a.test:443", "+a.test", false, "a.test", 80 },
+        { "+a.test:443 +*.test:80", "+a.test", true, "a.test", 80 },
+        { "+*.a.test", "+a.test", false, "a.test", 443 },
+        { "+*.a.test", "+ba.test", false, "ba.test", 443 },
+        { "+*.a.test", "+*.a.test", true, "b.a.test", 443 },
+        { "+*.a.test", "+*.b.a.test", true, "c.b.a.test", 443 },
+        { "+*.a.test", "+*.test", false, "b.test", 443 },
+        { "+a.test", "+*.a.test", false, "b.a.test", 443 },
+        { "+203.0.113.0/24", "+203.0.113.128/25", true, "203.0.113.200", 22 },
+        { "+203.0.113.0/25", "+203.0.113.0/24", false, "203.0.113.200", 22 },
+        { "+203.0.113.0/24:443", "+203.0.113.7", false, "203.0.113.7", 22 },
+        { "+::/0", "+203.0.113.7", false, "203.0.113.7", 22 },
+        { "+0.0.0.0/0", "+a.test", false, "a.test", 443 },
+        { "+", "+203.0.113.7", true, "203.0.113.7", 443 },
+        { "+", "+203.0.113.7", false, "203.0.113.7", 443, true },
+        { "+203.0.113.7", "+203.0.113.7", true, "203.0.113.7", 443, true },
+    };
+    g_autoptr(Dialer) dialer = dialer_new(&(DialerSettings){ 0 }, NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_test_message("%s under %s", cases[i].rule, cases[i].ceiling);
+        g_autoptr(Policy) policy = policy_of(cases[i].rule);
+        policy->ceiling = policy_of(cases[i].ceiling);
+        policy->ceiling->intercept = cases[i].limits_exemptions;
+        g_assert_cmpint(ceiling_covers_rule(policy->ceiling, &g_array_index(policy->rules, Rule, 0)), ==,
+                        cases[i].covered);
+        Destination destination = destination_of(cases[i].host, cases[i].port);
+        g_auto(Verdict) verdict = verdict_reach(policy, dialer, &destination, NULL);
+        g_assert_cmpstr(verdict.refusal ? verdict.rule : NULL, ==, cases[i].covered ? NULL : "ceiling");
+    }
+}
+
 static Policy *full_policy(void)
 {
     Policy *policy = policy_of("-203.0.113.7 +*.a.test:22,443 +[2001:db8::/32]");
@@ -379,6 +424,7 @@ int main(int argc, char **argv)
     g_test_add_func("/policy/this-host", test_this_host);
     g_test_add_func("/policy/bad-settings", test_bad_settings);
     g_test_add_func("/policy/interception", test_interception);
+    g_test_add_func("/policy/ceilings", test_ceilings);
     g_test_add_func("/policy/encoding", test_encoding);
     return g_test_run();
 }

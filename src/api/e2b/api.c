@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "core/api_keys.h"
 #include "core/idempotency.h"
+#include "core/key_uses.h"
+#include "core/quotas.h"
 
 #include <string.h>
 
@@ -36,14 +38,16 @@ void e2b_api_free(E2bApi *api)
     g_free(api);
 }
 
-static bool authenticate(E2bCall *call, GError **error)
+static bool authenticate(E2bCall *call, KeyUse *use, GError **error)
 {
     static const char scheme[] = "Bearer ";
     const char *key = http_exchange_header(call->http, "X-API-KEY");
     const char *authorization = http_exchange_header(call->http, "Authorization") ?: "";
     if (!key && g_ascii_strncasecmp(authorization, scheme, strlen(scheme)) == 0)
         key = authorization + strlen(scheme);
-    return key ? api_key_authenticate(call->core, call->ctx, key, &call->caller, error)
+    return key ? api_key_authenticate(call->core, call->ctx, key, &call->caller, error) &&
+                     key_use_bind(use, call->ctx, &call->caller, error) &&
+                     quota_admit_request(call->core, &call->caller, error)
                : fail(error, BERTH_ERROR_UNAUTHORIZED,
                       "send an API key as X-API-KEY; `berth env` sets E2B_API_KEY");
 }
@@ -80,12 +84,12 @@ static bool handle_once(E2bCall *call, const E2bRoute *route, const char *key, G
     return handled;
 }
 
-static bool serve(E2bCall *call, GError **error)
+static bool serve(E2bCall *call, KeyUse *use, GError **error)
 {
     const E2bRoute *route = call->match->target;
     if (route->flags & E2B_SIGNED)
         return route->handle(call, error);
-    g_autoptr(json_t) body = call->body = authenticate(call, error) &&
+    g_autoptr(json_t) body = call->body = authenticate(call, use, error) &&
                                                   caller_require(&call->caller, route->role, error) &&
                                                   read_sandbox_id(call, error)
                                               ? e2b_read_json(call->http, BODY_MAX_BYTES, error)
@@ -106,6 +110,8 @@ static void refuse(HttpExchange *http, const GError *error)
     }
     log_write(status == 500 ? LOG_LEVEL_ERROR : LOG_LEVEL_DEBUG, "%.32s %.200s: %s",
               http_exchange_request(http)->method, http_exchange_path(http), error->message);
+    if (error_is(error, BERTH_ERROR_RATE_LIMITED))
+        http_headers_add(http_exchange_response_headers(http), "Retry-After", "1");
     json_t *body = e2b_error_json(status, error->message);
     if (code)
         json_object_set_new(body, "error_code", json_string(code));
@@ -124,13 +130,15 @@ bool e2b_api_serve(const E2bApi *api, HttpExchange *http)
         return e2b_respond(http, 405, e2b_error_json(405, "this route does not take that method"));
     }
     g_autoptr(GError) error = NULL;
+    g_autoptr(KeyUse) use = key_use_begin(api->core);
+    Ctx ctx = key_use_ctx(use, http_exchange_ctx(http));
     const E2bRoute *route = match.target;
-    E2bCall call = { api->core, http, http_exchange_ctx(http), &match };
+    E2bCall call = { api->core, http, &ctx, &match };
     g_auto(Trail) trail = { api->core,          http,          "e2b",
                             &call.caller,       &call.sandbox, .route = route->pattern,
                             .role = route->role };
     call.trail = &trail;
-    if (!serve(&call, &error))
+    if (!serve(&call, use, &error))
         refuse(http, error);
     trail_fail(&trail, error);
     return true;

@@ -28,12 +28,12 @@ static const EnvdRoute *find_route(const HttpExchange *http)
     return NULL;
 }
 
-static bool is_signed_by(void *http, const Access *access)
+static bool is_signed_by(void *http, const AccessToken *token)
 {
     const char *expiration = query(http, "signature_expiration");
     g_autofree char *signed_text =
         g_strjoin(":", query(http, "path") ?: "", is_for(http, "GET", "/files") ? "read" : "write",
-                  query(http, "username") ?: "", access->token.text, expiration, NULL);
+                  query(http, "username") ?: "", token->text, expiration, NULL);
     Digest digest = crypto_sha256(signed_text, strlen(signed_text));
     g_autofree char *encoded = g_base64_encode(digest.bytes, sizeof digest.bytes);
     g_autofree char *expected = g_strdup_printf("v1_%.*s", (int)strcspn(encoded, "="), encoded);
@@ -42,18 +42,20 @@ static bool is_signed_by(void *http, const Access *access)
     return secret_text_equal(expected, given);
 }
 
-static bool authenticate(const EnvdCall *call, const EnvdRoute *route, GError **error)
+static bool authenticate(const EnvdCall *call, const EnvdRoute *route, Access *access, KeyUse *use,
+                         GError **error)
 {
     const char *token = http_exchange_header(call->http, ENVD_TOKEN_HEADER);
     if (token || route->kind != ENVD_PLAIN || !query(call->http, "signature"))
-        return (token && secret_text_equal(call->access->token.text, token)) ||
-               fail(error, BERTH_ERROR_UNAUTHORIZED,
-                    "send the sandbox's envdAccessToken as " ENVD_TOKEN_HEADER);
-    if (!is_signed_by(call->http, call->access))
-        return fail(error, BERTH_ERROR_UNAUTHORIZED, "invalid signature");
+        return access_admit(call->core, call->ctx, access, token, use, error);
+    AccessToken signer;
+    if (!access_search(call->core, call->ctx, &access->sandbox, is_signed_by, call->http, &(Access){ 0 },
+                       &signer, error))
+        return false;
     const char *expiration = query(call->http, "signature_expiration");
-    return !expiration || g_ascii_strtoll(expiration, NULL, 10) >= clock_wall_us() / US_PER_SECOND ||
-           fail(error, BERTH_ERROR_UNAUTHORIZED, "signature is already expired");
+    if (expiration && g_ascii_strtoll(expiration, NULL, 10) < clock_wall_us() / US_PER_SECOND)
+        return fail(error, BERTH_ERROR_UNAUTHORIZED, "signature is already expired");
+    return access_admit(call->core, call->ctx, access, signer.text, use, error);
 }
 
 /* A signature covers the parameter, so /files heeds nothing else. */
@@ -82,7 +84,7 @@ static void refuse(EnvdCall *call, const EnvdRoute *route, const GError *cause)
 }
 
 /* False, with nothing sent, if the sandbox has gone. */
-static bool serve(Core *core, HttpExchange *http, const Access *access)
+static bool serve(Core *core, HttpExchange *http, Access *access)
 {
     if (!access->takes_calls)
         return false;
@@ -93,13 +95,15 @@ static bool serve(Core *core, HttpExchange *http, const Access *access)
         return e2b_respond(http, 404, e2b_error_json(404, "envd has no such route here"));
 
     g_autofree char *user = find_user(http, route);
-    EnvdCall call = { core, http, http_exchange_ctx(http), access, user };
+    g_autoptr(KeyUse) use = key_use_begin(core);
+    Ctx ctx = key_use_ctx(use, http_exchange_ctx(http));
+    EnvdCall call = { core, http, &ctx, access, user };
     g_auto(Trail) trail = {
         core, http, "envd", &access->caller, &access->sandbox, .route = route->path, .repeats = route->repeats
     };
     call.trail = &trail;
     g_autoptr(GError) error = NULL;
-    if (authenticate(&call, route, &error)) {
+    if (authenticate(&call, route, access, use, &error)) {
         if (route->kind != ENVD_PLAIN)
             return connect_serve(&call, route);
         if (trail_begin(&trail, NULL, &error) && route->handle(&call, &error))
@@ -124,8 +128,12 @@ bool envd_serve_signed(Core *core, HttpExchange *http)
     if (!g_str_equal(http_exchange_path(http), "/files") || !query(http, "signature"))
         return false;
     Access access;
-    if (!access_search(core, http_exchange_ctx(http), is_signed_by, http, &access))
-        return e2b_respond(http, 401, e2b_error_json(401, "invalid signature"));
+    g_autoptr(GError) error = NULL;
+    if (!access_search(core, http_exchange_ctx(http), NULL, is_signed_by, http, &access, &(AccessToken){ "" },
+                       &error)) {
+        int status = e2b_wording(error)->status;
+        return e2b_respond(http, status, e2b_error_json(status, error->message));
+    }
     if (!serve(core, http, &access))
         port_proxy_refuse_missing(http, &(PortHost){ access.sandbox, ENVD_PORT });
     return true;

@@ -5,6 +5,7 @@
 #include "api/native/values.h"
 #include "api/ports/host.h"
 #include "base/text.h"
+#include "core/ceilings.h"
 #include "core/expiry.h"
 #include "core/policies.h"
 
@@ -45,12 +46,16 @@ static json_t *with_access(const E2bCall *call, const SandboxRow *row, json_t *g
         return given;
     g_autoptr(json_t) object = given;
     Access access;
-    if (!access_of_row(call->core, call->ctx, row, &access, error))
+    AccessToken token;
+    bool is_public = row->terms.ports_are_public;
+    if (!access_of_row(call->core, call->ctx, row, &access, error) ||
+        !access_grant(call->core, call->ctx, &access, &call->caller, &token, error) ||
+        (is_public && !ceiling_allows_public_ports(call->core, call->ctx, &row->org, &is_public, error)))
         return NULL;
     g_autofree char *domain = port_domain(core_config(call->core), call->http);
     json_object_set_new(object, "domain", json_string(domain));
-    json_object_set_new(object, "envdAccessToken", json_string(access.token.text));
-    if (!row->terms.ports_are_public)
+    json_object_set_new(object, "envdAccessToken", json_string(token.text));
+    if (!is_public)
         json_object_set_new(object, "trafficAccessToken", json_string(access.traffic_token.text));
     return g_steal_pointer(&object);
 }

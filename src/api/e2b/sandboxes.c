@@ -243,9 +243,11 @@ static json_t *child_json(const E2bCall *call, const json_t *result)
     if (sandbox)
         return json_pack("{so}", "sandbox", sandbox);
     const char *message = failure ? failure->message : json_string_value(json_object_get(result, "message"));
-    bool is_full = g_strcmp0(json_string_value(json_object_get(result, "code")),
-                             error_code_names[BERTH_ERROR_CAPACITY]) == 0;
-    return json_pack("{so}", "error", e2b_error_json(is_full ? 503 : 500, message));
+    const char *code = json_string_value(json_object_get(result, "code")) ?: "";
+    int status = g_str_equal(code, error_code_names[BERTH_ERROR_CAPACITY]) ? 503
+                 : g_str_equal(code, error_code_names[BERTH_ERROR_QUOTA])  ? 429
+                                                                           : 500;
+    return json_pack("{so}", "error", e2b_error_json(status, message));
 }
 
 static bool fork_sandbox(E2bCall *call, GError **error)

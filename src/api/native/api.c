@@ -18,6 +18,7 @@ static const Route *const versioned_tables[] = {
     admin_routes,        //
     organization_routes, //
     audit_routes,        //
+    limit_routes,        //
     command_routes,      //
     attach_routes,       //
     process_routes,      //
@@ -133,7 +134,12 @@ static void report_error(Request *request, const GError *error)
 void native_api_handle(HttpExchange *exchange, void *data)
 {
     const NativeApi *api = data;
-    Request request = { .core = api->core, .http = exchange, .ctx = http_exchange_ctx(exchange) };
+    g_autoptr(KeyUse) use = key_use_begin(api->core);
+    Request request = { .core = api->core,
+                        .http = exchange,
+                        .ctx = &request.client_ctx,
+                        .client_ctx = key_use_ctx(use, http_exchange_ctx(exchange)),
+                        .key_use = use };
     assign_request_id(&request);
     g_auto(Trail) trail = { api->core,        exchange,   "native", &request.caller,
                             &request.sandbox, request.id, "/v1" };

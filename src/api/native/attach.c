@@ -165,6 +165,8 @@ static void converse(Request *request, WebSocket *socket, ProcessStream *stream)
     if (thread_start(reader, "attach", read_frames, &attachment, &failure))
         events_relay(stream, &sending, sink_of(socket, request->trail), &failure);
     process_stream_free(stream);
+    if (error_is(failure, BERTH_ERROR_UNAUTHORIZED))
+        latch_fire(over, failure);
     if (failure)
         say_farewell(socket, failure, true);
     else

@@ -92,8 +92,8 @@ static bool create_command(Request *request, GError **error)
         return request_reply(request, 201, g_steal_pointer(&command));
 
     request_record(request, 201, command);
-    g_autoptr(ProcessStream) stream =
-        command_session_attach(request->core, request->ctx, &session.id, session.token, 0, error);
+    g_autoptr(ProcessStream) stream = command_session_attach(request->core, request->ctx, &session.id,
+                                                             session.token, request->key_use, 0, error);
     return stream && events_serve(request, stream, command, error);
 }
 

@@ -96,8 +96,8 @@ static bool await_event(ProcessStream *stream, const Ctx *ctx, EventSink sink, P
 
 ProcessStream *events_attach(Request *request, const char *token, uint64_t after_seq, GError **error)
 {
-    g_autoptr(ProcessStream) stream =
-        command_session_attach(request->core, request->ctx, &request->process, token, after_seq, error);
+    g_autoptr(ProcessStream) stream = command_session_attach(request->core, request->ctx, &request->process,
+                                                             token, request->key_use, after_seq, error);
     if (!stream)
         return NULL;
     request->caller = process_stream_process(stream)->caller;

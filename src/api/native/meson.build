@@ -17,6 +17,7 @@ native_api_dep = declare_dependency(
   'secrets.c',
     'fields.c',
     'files.c',
+    'limits.c',
     'network_policy.c',
     'organizations.c',
     'page.c',

@@ -21,7 +21,7 @@ static void record_bytes(Request *request, int status, GBytes *body)
     IdempotentCall *call = g_steal_pointer(&request->unrecorded);
     if (call)
         idempotent_call_finish(call, &(IdempotentResult){ (uint32_t)status, body });
-    request->ctx = http_exchange_ctx(request->http);
+    request->ctx = &request->client_ctx;
 }
 
 void request_record(Request *request, int status, const json_t *body)

@@ -7,6 +7,7 @@
 #include "base/stream.h"
 #include "catalog/tenants.h"
 #include "core/core.h"
+#include "core/key_uses.h"
 #include "http/exchange.h"
 #include "http/router.h"
 
@@ -19,6 +20,8 @@ typedef struct {
     /* Ends when the server stops, and when the client leaves, unless it sent an Idempotency-Key: then the
      * work goes on, so that a retry finds its result. */
     const Ctx *ctx;
+    Ctx client_ctx; /* ends in both cases, and when the API key does */
+    KeyUse *key_use;
     char id[REQUEST_ID_MAX_BYTES + 1];
 
     const HttpMatch *match;

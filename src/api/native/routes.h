@@ -51,6 +51,7 @@ extern const Route build_routes[];
 extern const Route admin_routes[];
 extern const Route organization_routes[];
 extern const Route audit_routes[];
+extern const Route limit_routes[];
 extern const Route command_routes[];
 extern const Route attach_routes[];
 extern const Route process_routes[];

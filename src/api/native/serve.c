@@ -5,6 +5,7 @@
 #include "catalog/templates.h"
 #include "core/api_keys.h"
 #include "core/idempotency.h"
+#include "core/quotas.h"
 #include "core/tenants.h"
 
 #include <stdlib.h>
@@ -31,6 +32,8 @@ static bool authenticate(Request *request, const Route *route, GError **error)
         return fail(error, BERTH_ERROR_UNAUTHORIZED,
                     "send an API key as \"Authorization: Bearer KEY\"; `berth env` prints the first one");
     return api_key_authenticate(request->core, request->ctx, request->bearer, &request->caller, error) &&
+           key_use_bind(request->key_use, request->ctx, &request->caller, error) &&
+           quota_admit_request(request->core, &request->caller, error) &&
            caller_require(&request->caller, route->role, error);
 }
 

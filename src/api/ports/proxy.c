@@ -29,14 +29,14 @@ static bool is_browsing(const HttpRequest *request)
 }
 
 /* Its other routes come with no token, and run no code. */
-static bool check_interpreter_token(const HttpExchange *exchange, const Visit *visit, GError **error)
+static bool check_interpreter_token(Core *core, const HttpExchange *exchange, Visit *visit, KeyUse *use,
+                                    GError **error)
 {
     const char *path = http_exchange_path(exchange),
                *token = http_exchange_header(exchange, "X-Access-Token");
     bool is_open = g_str_equal(path, "/health") || g_str_has_prefix(path, "/contexts");
     return visit->port != INTERPRETER_PORT || is_open || visit->needed_token ||
-           secret_text_equal(token ?: "", visit->access.token.text) ||
-           fail(error, BERTH_ERROR_UNAUTHORIZED, "send the sandbox's envdAccessToken as X-Access-Token");
+           access_admit(core, http_exchange_ctx(exchange), &visit->access, token, use, error);
 }
 
 static bool is_cell(const HttpExchange *exchange, const Visit *visit)
@@ -78,23 +78,21 @@ static void prepare_headers(HttpHeaders *headers, const HttpExchange *exchange, 
     http_headers_add(headers, "Host", mask->str);
 }
 
-static bool pass_on(Core *core, HttpExchange *exchange, const Visit *visit, const Forwarded *request,
-                    GError **error)
+static bool pass_on(Core *core, const Ctx *ctx, HttpExchange *exchange, const Visit *visit,
+                    const Forwarded *request, GError **error)
 {
-    Ctx ctx = ctx_with_cancel(http_exchange_ctx(exchange), visit->revoked);
     g_autoptr(PortConnection) service =
-        port_connect(core, &ctx, &visit->access.caller, &visit->access.sandbox, visit->port, error);
+        port_connect(core, ctx, &visit->access.caller, &visit->access.sandbox, visit->port, error);
     return service && port_connection_secure(service, &visit->access.terms, visit->port, error) &&
            forward_exchange(exchange, request, service, error);
 }
 
 /* A cell is a command, so the audit log gets its code: as it came, if it is too long to parse. */
-static bool pass_on_cell(Core *core, HttpExchange *exchange, const Visit *visit, Forwarded *request,
-                         GError **error)
+static bool pass_on_cell(Core *core, const Ctx *ctx, HttpExchange *exchange, const Visit *visit,
+                         Forwarded *request, GError **error)
 {
     g_autofree char *start = g_malloc(CELL_START_BYTES);
-    ssize_t size = stream_fill(http_exchange_body(exchange), http_exchange_ctx(exchange), start,
-                               CELL_START_BYTES, error);
+    ssize_t size = stream_fill(http_exchange_body(exchange), ctx, start, CELL_START_BYTES, error);
     if (size < 0)
         return false;
     request->start = (Slice){ (const uint8_t *)start, (uint32_t)size };
@@ -109,7 +107,7 @@ static bool pass_on_cell(Core *core, HttpExchange *exchange, const Visit *visit,
     g_auto(Trail) trail = {
         core, exchange, "interpreter", &visit->access.caller, &visit->access.sandbox, .route = "/execute"
     };
-    bool passed = trail_begin(&trail, cell, error) && pass_on(core, exchange, visit, request, error);
+    bool passed = trail_begin(&trail, cell, error) && pass_on(core, ctx, exchange, visit, request, error);
     trail_fail(&trail, *error);
     return passed;
 }
@@ -122,16 +120,19 @@ static bool serve(Core *core, HttpExchange *exchange, const PortHost *host, GErr
     pass_take(&pass, request, secure);
     g_autoptr(Visit) visit =
         visit_begin(core, http_exchange_ctx(exchange), &host->sandbox, host->port, pass.token, error);
-    if (!visit || !check_interpreter_token(exchange, visit, error) ||
+    g_autoptr(KeyUse) use = key_use_begin(core);
+    if (!visit || !check_interpreter_token(core, exchange, visit, use, error) ||
         !add_cell_variables(core, exchange, visit, &pass.headers, error))
         return false;
     if (visit->needed_token && pass.in_query && is_browsing(request) && !host->by_headers)
         return trade_for_cookie(exchange, &pass, secure, error);
 
     prepare_headers(&pass.headers, exchange, visit, secure);
+    Ctx keyed = key_use_ctx(use, http_exchange_ctx(exchange));
+    Ctx ctx = ctx_with_cancel(&keyed, visit->revoked);
     Forwarded forwarded = { pass.target, &pass.headers, host->by_headers };
-    return is_cell(exchange, visit) ? pass_on_cell(core, exchange, visit, &forwarded, error)
-                                    : pass_on(core, exchange, visit, &forwarded, error);
+    return is_cell(exchange, visit) ? pass_on_cell(core, &ctx, exchange, visit, &forwarded, error)
+                                    : pass_on(core, &ctx, exchange, visit, &forwarded, error);
 }
 
 static void refuse(HttpExchange *exchange, const PortHost *host, int status, const char *message)
@@ -167,7 +168,11 @@ void port_proxy_serve(Core *core, HttpExchange *exchange, const PortHost *host)
     case BERTH_ERROR_FORBIDDEN:
         refuse(exchange, host, 403, error->message);
         break;
+    case BERTH_ERROR_RATE_LIMITED:
+    case BERTH_ERROR_QUOTA:
+        refuse(exchange, host, 429, error->message);
+        break;
     default:
-        refuse(exchange, host, error_is(error, BERTH_ERROR_RATE_LIMITED) ? 429 : 502, error->message);
+        refuse(exchange, host, 502, error->message);
     }
 }
