@@ -9,6 +9,9 @@
 static const CliCommand *const groups[] = {
     &cli_admin_org,     //
     &cli_admin_api_key, //
+    &cli_admin_quota,   //
+    &cli_admin_ceiling, //
+    &cli_admin_usage,   //
     &cli_admin_audit,   //
     &cli_admin_store,   //
     NULL,

@@ -10,6 +10,7 @@
 
 extern const CliCommand cli_admin_org;
 extern const CliCommand cli_admin_api_key;
+extern const CliCommand cli_admin_quota, cli_admin_ceiling, cli_admin_usage;
 extern const CliCommand cli_admin_audit;
 extern const CliCommand cli_admin_store;
 

@@ -1,6 +1,8 @@
 #include "base/ctx.h"
 #include "cli/cli.h"
+#include "cli/keychain.h"
 #include "cli/local.h"
+#include "cli/remote.h"
 #include "cli/settings.h"
 #include "http/url.h"
 
@@ -66,6 +68,11 @@ static int env_main(CliCall *call, GError **error)
     };
     if (!cli_parse(call, options, error))
         return CLI_FAILED;
+    /* Never the current context: `berth serve & eval "$(berth env)"` must not lead to another server. */
+    if (!flags.data_dir && !g_str_equal(remote_named_context() ?: CONTEXT_LOCAL, CONTEXT_LOCAL)) {
+        g_autoptr(Remote) remote = remote_open(NULL, REMOTE_STANDING, ctx_background(), error);
+        return remote && print_exports(remote->url, remote->token, error) ? 0 : CLI_FAILED;
+    }
     g_autoptr(Config) config = settings_load(&flags, error);
     g_autoptr(LocalServer) server = config ? await_server(config->server.data_dir, error) : NULL;
     g_autofree char *key = server ? local_read_key(config->server.data_dir, error) : NULL;
@@ -75,7 +82,8 @@ static int env_main(CliCall *call, GError **error)
 const CliCommand cli_env = {
     .name = "env",
     .summary = "Print the variables that point clients at the server",
-    .details = "It waits up to five seconds for a server that is starting.\n",
+    .details = "It waits up to five seconds for a server that is starting. For a context's\n"
+               "server, name it: `berth --context NAME env`.\n",
     .examples = "berth serve & eval \"$(berth env)\"\n"
                 "curl -H \"Authorization: Bearer $BERTH_TOKEN\" \"$BERTH_URL/v1/sandboxes\"\n",
     .main = env_main,

@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "cli/keychain.h"
 #include "cli/suggest.h"
 #include "keeper/attempts.h"
 #include "keeper/keeper.h"
@@ -11,15 +12,16 @@
 #include <unistd.h>
 
 static const CliCommand *const commands[] = {
-    &cli_run,    &cli_create,   &cli_ls,     &cli_exec,       &cli_shell,  &cli_cp,       &cli_rm,
-    &cli_pause,  &cli_suspend,  &cli_wake,   &cli_checkpoint, &cli_fork,   &cli_rollback, &cli_snapshot,
-    &cli_review, &cli_policy,   &cli_secret, &cli_egress,     &cli_port,   &cli_forward,  &cli_serve,
-    &cli_env,    &cli_template, &cli_admin,  &cli_doctor,     &cli_verify, NULL,
+    &cli_run,    &cli_create,   &cli_ls,     &cli_exec,       &cli_shell,   &cli_cp,       &cli_rm,
+    &cli_pause,  &cli_suspend,  &cli_wake,   &cli_checkpoint, &cli_fork,    &cli_rollback, &cli_snapshot,
+    &cli_review, &cli_policy,   &cli_secret, &cli_egress,     &cli_port,    &cli_forward,  &cli_serve,
+    &cli_env,    &cli_template, &cli_login,  &cli_logout,     &cli_context, &cli_whoami,   &cli_admin,
+    &cli_doctor, &cli_verify,   NULL,
 };
 
 static void print_overview(FILE *out)
 {
-    fprintf(out, "Usage: berth COMMAND [OPTIONS]\n\n"
+    fprintf(out, "Usage: berth [--context NAME] COMMAND [OPTIONS]\n\n"
                  "Berth runs code in disposable microVMs.\n\n"
                  "Commands:\n");
     for (const CliCommand *const *command = commands; *command; command++)
@@ -63,6 +65,21 @@ static bool fill_standard_fds(void)
     return true;
 }
 
+/* Gives how many words it takes: 0 if it is not there, and -1 if it has no name. */
+static int take_context_option(char **args)
+{
+    static const char option[] = "--context";
+    if (!*args || !g_str_has_prefix(*args, option))
+        return 0;
+    const char *rest = *args + strlen(option), *name = *rest == '=' ? rest + 1 : args[1];
+    if (*rest && *rest != '=')
+        return 0;
+    if (!name || !*name)
+        return -1;
+    g_setenv(CONTEXT_VARIABLE, name, TRUE);
+    return *rest ? 1 : 2;
+}
+
 int main(int argc, char **argv)
 {
     signal(SIGPIPE, SIG_IGN);
@@ -74,6 +91,13 @@ int main(int argc, char **argv)
         return attempts_main(argc - 1, argv + 1);
     if (!fill_standard_fds())
         return 1;
+    int taken = take_context_option(argv + 1);
+    if (taken < 0) {
+        cli_say("--context needs a name; `berth context ls` lists them");
+        return 1;
+    }
+    argc -= taken;
+    argv += taken;
     if (argc < 2) {
         print_overview(stderr);
         return 1;

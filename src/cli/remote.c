@@ -1,6 +1,8 @@
 #include "cli/remote.h"
 
 #include "base/io.h"
+#include "catalog/quotas.h"
+#include "cli/keychain.h"
 #include "cli/meter.h"
 #include "cli/settings.h"
 
@@ -11,6 +13,9 @@
 #define CALL_TIMEOUT_MS (90 * MS_PER_SECOND)
 #define START_TIMEOUT_MS (60 * MS_PER_SECOND)
 #define START_RETRY_MS 100
+#define RATE_PATIENCE_MS (30 * MS_PER_SECOND)
+#define RATE_RETRY_MIN_MS 200
+#define RATE_RETRY_MAX_MS 1000
 #define READY_POLL_MS 20
 #define READY_QUIET_US (2 * US_PER_SECOND) /* a shorter wait passes without a word */
 
@@ -83,7 +88,7 @@ static bool use_data_dir(Remote *remote, const char *flag, RemoteNeed need, cons
     g_autoptr(Config) config = settings_load(&flags, error);
     if (!config || !find_on_host(remote, config->server.data_dir, need, ctx, error))
         return false;
-    const char *token = flag || remote->hold ? NULL : variable("BERTH_TOKEN");
+    const char *token = flag || remote->hold || remote_named_context() ? NULL : variable("BERTH_TOKEN");
     remote->token = token ? g_strdup(token) : local_read_key(config->server.data_dir, error);
     return remote->token;
 }
@@ -101,24 +106,74 @@ static bool use_variables(Remote *remote, GError **error)
     return base_url_parse(remote->url, &url, error) || fail_prefix(error, "BERTH_URL");
 }
 
+const char *remote_named_context(void)
+{
+    return variable(CONTEXT_VARIABLE);
+}
+
+const char *remote_overriding_variable(void)
+{
+    static const char *const names[] = { CONTEXT_VARIABLE, "BERTH_URL", "BERTH_TOKEN",
+                                         "BERTH_SERVER_DATA_DIR" };
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+        if (variable(names[i]))
+            return names[i];
+    return NULL;
+}
+
+/* Succeeds with no URL if no context applies, or the local one. */
+static bool use_context(Remote *remote, GError **error)
+{
+    const char *name = remote_named_context();
+    if (name ? g_str_equal(name, CONTEXT_LOCAL) : remote_overriding_variable() != NULL)
+        return true;
+    g_autoptr(Keychain) keychain = keychain_open(false, error);
+    if (!keychain || g_str_equal(name = name ?: keychain->current, CONTEXT_LOCAL))
+        return keychain != NULL;
+    const json_t *context = keychain_find(keychain, name, error);
+    if (!context)
+        return false;
+    remote->url = g_strdup(json_text(context, "url"));
+    remote->token = g_strdup(json_text(context, "token"));
+    remote->advice = g_strdup_printf("the context is %s: see `berth login` and `berth context`", name);
+    return true;
+}
+
+static bool choose_server(Remote *remote, const char *data_dir, RemoteNeed need, const Ctx *ctx,
+                          GError **error)
+{
+    if (!data_dir && !use_context(remote, error))
+        return false;
+    if (remote->url)
+        return true;
+    return !data_dir && !remote_named_context() && variable("BERTH_URL")
+               ? use_variables(remote, error)
+               : use_data_dir(remote, data_dir, need, ctx, error);
+}
+
 Remote *remote_open(const char *data_dir, RemoteNeed need, const Ctx *ctx, GError **error)
 {
     g_autoptr(Remote) remote = g_new0(Remote, 1);
     remote->call_timeout_ms = CALL_TIMEOUT_MS;
-    bool found = !data_dir && variable("BERTH_URL") ? use_variables(remote, error)
-                                                    : use_data_dir(remote, data_dir, need, ctx, error);
-    remote->http = found ? http_client_new(remote->url, error) : NULL;
+    remote->http =
+        choose_server(remote, data_dir, need, ctx, error) ? http_client_new(remote->url, error) : NULL;
+    return remote->http ? g_steal_pointer(&remote) : NULL;
+}
+
+Remote *remote_new(const char *url, const char *token, const char *advice, GError **error)
+{
+    g_autoptr(Remote) remote = g_new(Remote, 1);
+    *remote = (Remote){ g_strdup(url), g_strdup(token), g_strdup(advice), http_client_new(url, error),
+                        CALL_TIMEOUT_MS };
     return remote->http ? g_steal_pointer(&remote) : NULL;
 }
 
 Remote *remote_duplicate(const Remote *remote, GError **error)
 {
-    g_autoptr(Remote) copy = g_new0(Remote, 1);
-    copy->url = g_strdup(remote->url);
-    copy->token = g_strdup(remote->token);
-    copy->call_timeout_ms = remote->call_timeout_ms;
-    copy->http = http_client_new(copy->url, error);
-    return copy->http ? g_steal_pointer(&copy) : NULL;
+    Remote *copy = remote_new(remote->url, remote->token, remote->advice, error);
+    if (copy)
+        copy->call_timeout_ms = remote->call_timeout_ms;
+    return copy;
 }
 
 void remote_free(Remote *remote)
@@ -127,6 +182,7 @@ void remote_free(Remote *remote)
     g_clear_pointer(&remote->hold, temporary_release);
     g_free(remote->url);
     g_free(remote->token);
+    g_free(remote->advice);
     g_free(remote);
 }
 
@@ -157,9 +213,10 @@ bool remote_fail_object(const json_t *object, GError **error)
         const char *name;
         BerthError code;
     } codes[] = {
-        { "invalid_request", BERTH_ERROR_INVALID }, { "unauthorized", BERTH_ERROR_UNAUTHORIZED },
-        { "forbidden", BERTH_ERROR_FORBIDDEN },     { "not_found", BERTH_ERROR_NOT_FOUND },
-        { "conflict", BERTH_ERROR_CONFLICT },       { "service_unavailable", BERTH_ERROR_UNAVAILABLE },
+        { "invalid_request", BERTH_ERROR_INVALID },   { "unauthorized", BERTH_ERROR_UNAUTHORIZED },
+        { "forbidden", BERTH_ERROR_FORBIDDEN },       { "not_found", BERTH_ERROR_NOT_FOUND },
+        { "rate_limited", BERTH_ERROR_RATE_LIMITED }, { "quota_exceeded", BERTH_ERROR_QUOTA },
+        { "conflict", BERTH_ERROR_CONFLICT },         { "service_unavailable", BERTH_ERROR_UNAVAILABLE },
     };
     BerthError code = BERTH_ERROR_INTERNAL;
     for (size_t i = 0; i < G_N_ELEMENTS(codes); i++)
@@ -193,6 +250,8 @@ bool remote_fail_response(Remote *remote, const Ctx *ctx, const HttpResponse *re
     g_autoptr(json_t) answer = read_object(remote, &timed, NULL);
     const json_t *nested = json_object_get(answer, "error");
     const json_t *object = nested ? nested : answer;
+    if (remote->advice && g_str_equal(json_text(object, "code"), "unauthorized"))
+        return fail(error, BERTH_ERROR_UNAUTHORIZED, "%s; %s", json_text(object, "message"), remote->advice);
     if (*json_text(object, "message"))
         return remote_fail_object(object, error);
     return fail(error, BERTH_ERROR_PROTOCOL, "%s answered %d %s; is it a Berth server?", remote->url, status,
@@ -204,6 +263,8 @@ static bool fail_transport(const Remote *remote, const GError *cause, GError **e
 {
     if (!error_is(cause, BERTH_ERROR_UNAVAILABLE))
         return fail(error, error_code(cause), "the server at %s: %s", remote->url, cause->message);
+    if (remote->advice)
+        return fail(error, BERTH_ERROR_CLOSED, "%s; %s", cause->message, remote->advice);
     bool named = g_strcmp0(variable("BERTH_URL"), remote->url) == 0;
     return fail(error, BERTH_ERROR_CLOSED, "%s; start a server with `berth serve`%s", cause->message,
                 named ? ", or change or unset BERTH_URL" : "");
@@ -214,8 +275,9 @@ static bool succeeded(Remote *remote, const Ctx *ctx, const HttpResponse *respon
     return response->status / 100 == 2 || remote_fail_response(remote, ctx, response, error);
 }
 
-const HttpResponse *remote_request(Remote *remote, const Ctx *ctx, const char *method, const char *target,
-                                   const json_t *body, const char *accept, GError **error)
+static const HttpResponse *request_once(Remote *remote, const Ctx *ctx, const char *method,
+                                        const char *target, const json_t *body, const char *accept,
+                                        GError **error)
 {
     g_autofree char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
     g_auto(HttpHeaders) headers = { 0 };
@@ -233,6 +295,25 @@ const HttpResponse *remote_request(Remote *remote, const Ctx *ctx, const char *m
         return NULL;
     }
     return succeeded(remote, &timed, response, error) ? response : NULL;
+}
+
+/* A request that is over the rate has had no effect, so it is safe to send again. */
+const HttpResponse *remote_request(Remote *remote, const Ctx *ctx, const char *method, const char *target,
+                                   const json_t *body, const char *accept, GError **error)
+{
+    Ctx patience = ctx_with_timeout(ctx, RATE_PATIENCE_MS);
+    for (;;) {
+        g_autoptr(GError) failure = NULL;
+        const HttpResponse *response = request_once(remote, ctx, method, target, body, accept, &failure);
+        if (response)
+            return response;
+        if (!error_is(failure, BERTH_ERROR_RATE_LIMITED) ||
+            g_strcmp0(error_field(failure), quota_names[QUOTA_REQUESTS_PER_SECOND]) != 0 ||
+            !ctx_sleep(&patience, g_random_int_range(RATE_RETRY_MIN_MS, RATE_RETRY_MAX_MS), NULL)) {
+            fail_with(error, failure);
+            return NULL;
+        }
+    }
 }
 
 json_t *remote_call(Remote *remote, const Ctx *ctx, const char *method, const char *target,

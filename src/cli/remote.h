@@ -11,6 +11,7 @@
 
 typedef struct {
     char *url, *token;
+    char *advice; /* for when the server refuses the key, or is not there; NULL unless it is a context's */
     HttpClient *http;
     int64_t call_timeout_ms;
     TemporaryHold *hold; /* NULL unless the server is a temporary one */
@@ -28,9 +29,14 @@ typedef enum {
         "data-dir", 0, 0, CLI_ARG_TEXT, data_dir, "Use the server on this data directory", "DIR"             \
     }
 
-/* The server on `data_dir`; if that is NULL, the one that BERTH_URL and BERTH_TOKEN name, or else the one on
- * the usual data directory. */
+/* The server on `data_dir`; if that is NULL, the one that the variables or the current context name, or else
+ * the one on the usual data directory. */
 Remote *remote_open(const char *data_dir, RemoteNeed need, const Ctx *ctx, GError **error);
+Remote *remote_new(const char *url, const char *token, const char *advice, GError **error);
+/* From --context or BERTH_CONTEXT; or NULL. */
+const char *remote_named_context(void);
+/* One that is set, and that comes before the current context; or NULL. */
+const char *remote_overriding_variable(void);
 /* Another connection to the same server. */
 Remote *remote_duplicate(const Remote *remote, GError **error);
 void remote_free(Remote *remote);
@@ -41,7 +47,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Remote, remote_free)
  * trouble is left for the next call to report. */
 bool remote_await_ready(Remote *remote, const Ctx *ctx, GError **error);
 
-/* Sends `body`, which may be NULL, and returns the answer's object. */
+/* Sends `body`, which may be NULL, and returns the answer's object. It waits out the organization's rate. */
 json_t *remote_call(Remote *remote, const Ctx *ctx, const char *method, const char *target,
                     const json_t *body, GError **error);
 /* The same, but leaves the body of a good answer to be read from remote_body(). */
