@@ -202,5 +202,6 @@ def test_with_another_sandboxs_token(server, send):
         access_token = httpx.get(url, headers={"X-API-KEY": other.api.key}).json()["envdAccessToken"]
         for route in ROUTES:
             if route.pattern not in PUBLIC:
-                response = send(route, attach_token, **{"X-Access-Token": access_token})
+                headers = {"X-Access-Token": access_token} if route.dialect == "envd" else {}
+                response = send(route, attach_token, **headers)
                 assert is_refused(route, response), (str(route), response.text)
