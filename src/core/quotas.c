@@ -4,6 +4,7 @@
 #include "catalog/tenants.h"
 #include "core/admission.h"
 #include "core/internal.h"
+#include "core/template_pools.h"
 
 #include <inttypes.h>
 
@@ -24,7 +25,10 @@ bool quotas_change(Core *core, const Ctx *ctx, const Uuid *org, Quotas *change, 
     for (size_t i = 0; i < QUOTA_COUNT; i++)
         if (change->most[i] == QUOTA_UNCHANGED)
             change->most[i] = before.most[i];
-    return quota_row_put(txn, org, change, error) && txn_commit(txn, error);
+    if (!quota_row_put(txn, org, change, error) || !txn_commit(txn, error))
+        return false;
+    template_pools_review(core->template_pools);
+    return true;
 }
 
 bool quota_admit_request(Core *core, const Caller *caller, GError **error)
@@ -56,6 +60,18 @@ bool quota_check_machines(Core *core, const Ctx *ctx, const Uuid *org, uint32_t 
     Load more = { count, (int64_t)count * resources.vcpus, (int64_t)count * resources.memory_mib };
     return quotas_get(core, ctx, org, &quotas, error) &&
            load_check(accounts_load(core->accounts, org), more, &quotas, error);
+}
+
+bool quota_check_pool(Txn *txn, const Uuid *org, int64_t size, Resources resources, Load *pooled,
+                      GError **error)
+{
+    Quotas quotas;
+    Load all = { pooled->machines + size, pooled->vcpus + size * resources.vcpus,
+                 pooled->memory_mib + size * resources.memory_mib };
+    if (!quota_row_get(txn, org, &quotas, error) || !load_check((Load){ 0 }, all, &quotas, error))
+        return fail_prefix(error, "a pool of %" PRId64, size);
+    *pooled = all;
+    return true;
 }
 
 static bool check_storage(Txn *txn, const Uuid *org, const Quotas *quotas, int64_t *room_bytes,

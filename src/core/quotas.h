@@ -38,6 +38,10 @@ bool quota_reserve_machine(Core *core, const Uuid *org, const void *holder, Reso
 /* Whether this many more machines would fit now. It reserves nothing. */
 bool quota_check_machines(Core *core, const Ctx *ctx, const Uuid *org, uint32_t count, Resources resources,
                           GError **error);
+/* Standing pools are not charged, since they yield to any sandbox. But an organization's together may not be
+ * larger than its quotas. Adds this one to `pooled` if it fits. */
+bool quota_check_pool(Txn *txn, const Uuid *org, int64_t size, Resources resources, Load *pooled,
+                      GError **error);
 /* Whether this many more sandboxes may exist. It is final in the transaction that inserts them. */
 bool quota_check_sandboxes(Txn *txn, const Uuid *org, uint32_t count, GError **error);
 /* Fails if the storage is used up. `room_bytes`, unless NULL, is given what is left. */

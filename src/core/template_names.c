@@ -5,6 +5,7 @@
 #include "core/builds.h"
 #include "core/internal.h"
 #include "core/interpreter.h"
+#include "core/quotas.h"
 #include "core/template_pools.h"
 
 #include <string.h>
@@ -294,7 +295,11 @@ bool template_set_pool_size(Core *core, const Ctx *ctx, const Caller *caller, co
                           "a pool can have at most %u machines here ([pool] max_size)",
                           core->config->pool.max_size);
     g_auto(Change) change = { 0 };
-    return change_begin(&change, core, ctx, caller, name, error) &&
+    if (!change_begin(&change, core, ctx, caller, name, error))
+        return false;
+    const TagRow *latest = template_row_tag(change.template, TEMPLATE_TAG_DEFAULT);
+    return (size <= 0 || !latest ||
+            quota_check_pool(change.txn, &caller->org, size, latest->resources, &(Load){ 0 }, error)) &&
            template_row_set_pool_size(change.txn, &change.template->id, size, error) &&
            change_commit(&change, core, error);
 }

@@ -4,6 +4,7 @@
 #include "core/bases.h"
 #include "core/internal.h"
 #include "core/pool.h"
+#include "core/quotas.h"
 #include "core/template_names.h"
 
 /* Also keeps the bases of standing pools from being unloaded. */
@@ -34,17 +35,36 @@ static GPtrArray *read_sized(Core *core, GError **error)
     return txn ? template_rows_with_pools(txn, error) : NULL;
 }
 
+/* `pooled` has a Load for each organization, by its id. */
+static bool fits_quotas(Core *core, const TemplateRow *template, GHashTable *pooled)
+{
+    const TagRow *tag = template_row_tag(template, TEMPLATE_TAG_DEFAULT);
+    if (!tag)
+        return false;
+    if (!g_hash_table_contains(pooled, &template->org))
+        g_hash_table_insert(pooled, (void *)&template->org, g_new0(Load, 1));
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Txn) txn = txn_begin(core->catalog, &core->ctx, TXN_READ, &error);
+    if (txn && quota_check_pool(txn, &template->org, template->pool_size, tag->resources,
+                                g_hash_table_lookup(pooled, &template->org), &error))
+        return true;
+    if (ctx_check(&core->ctx, NULL))
+        log_warning("cannot keep a pool of the template %s: %s", template->name, error->message);
+    return false;
+}
+
 static bool place_orders(Core *core, GError **error)
 {
     g_autoptr(GPtrArray) templates = read_sized(core, error);
     if (!templates)
         return false;
+    g_autoptr(GHashTable) pooled = g_hash_table_new_full(uuid_hash, uuid_equal, NULL, g_free);
     GPtrArray *orders = g_ptr_array_new_with_free_func((GDestroyNotify)pool_order_free);
     for (guint i = 0, standing = 0; i < templates->len; i++) {
         const TemplateRow *template = templates->pdata[i];
         PoolOrder *order = g_new(PoolOrder, 1);
         *order = (PoolOrder){ template->org, g_strdup(template->name), (uint32_t) template->pool_size };
-        if (order->size > 0 && standing++ < POOLS_STANDING_MAX)
+        if (order->size > 0 && fits_quotas(core, template, pooled) && standing++ < POOLS_STANDING_MAX)
             order->base = open_latest(core, template);
         g_ptr_array_add(orders, order);
     }

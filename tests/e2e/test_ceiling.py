@@ -1,5 +1,6 @@
 """An organization's ceiling, over sandboxes and builds, in both dialects."""
 
+import shlex
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -8,13 +9,22 @@ import httpx
 import pytest
 from harness import Sandbox, expect, expect_error, wait_until
 from harness.builds import Build
-from harness.egress import allowing, has_file, hold_open, log, statuses
+from harness.egress import allowing, has_file, hold_open, in_background, log, statuses
 from harness.organizations import Organization
 
 UNDER, BEYOND = "under.ceiling.test", "beyond.ceiling.test"
 OPEN = {"egress": {"default_action": "allow"}}
 NO_CEILING = {"hosts": None, "tls_interception_exemptions": None, "public_ports": True}
 UNHEARD = 9
+UNFINISHED = r"""
+import signal, socket
+service = socket.create_server(("127.0.0.1", 8000))
+open("/tmp/listening", "w").close()
+visitor, _ = service.accept()
+visitor.recv(4096)
+visitor.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf")
+signal.pause()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +149,17 @@ def test_public_ports_are_closed_and_refused(server, box, ceiling):
     assert visit(server, host) == 403
     assert [each["port"] for each in box.api.list_all(f"{box.path}/ports")] == [80]
     expect_error(open_port(UNHEARD, visibility="public"), 403, "forbidden", field="visibility")
+
+
+def test_a_public_ports_visitor_is_cut_off(server, box, ceiling):
+    in_background(box, f"exec python3 -c {shlex.quote(UNFINISHED)}")
+    wait_until(lambda: has_file(box, "/tmp/listening"), "the service")
+    url = expect(box.api.post(f"{box.path}/ports/8000/open", json={"visibility": "public"}))["url"]
+    with httpx.stream("GET", server.url, headers={"Host": urlsplit(url).netloc}, timeout=120) as response:
+        assert response.status_code == 200
+        ceiling(public_ports=False)
+        with pytest.raises((httpx.RemoteProtocolError, httpx.ReadError)):
+            response.read()
 
 
 def test_e2bs_open_defaults_stop_at_it(e2b_server, org, sites, ceiling):

@@ -1,6 +1,7 @@
 """Quotas in both dialects, and usage figures."""
 
 import os
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -136,6 +137,32 @@ def test_the_rate_is_one_for_both_dialects_and_all_keys(server, org):
     assert [answer.headers["retry-after"] for answer in answers[-2:]] == ["1", "1"]
     assert sum(day["requests"] for day in usage(org)["days"]) == len(served)
     wait_until(lambda: org.api.get("/v1/sandboxes").is_success, "a request to be let in again")
+
+
+def test_the_rate_covers_e2bs_commands_and_files(e2b_server, org):
+    with e2b.Sandbox.create(api_key=org.api.key.replace("berth_", "e2b_")) as box:
+        limit(org, requests_per_second=1)
+        with pytest.raises(e2b.RateLimitException):
+            [box.files.exists("/") for _ in range(100)]
+        limit(org, requests_per_second=None)
+
+
+@pytest.mark.slow
+def test_standing_pools_fit_in_the_quotas(new_server):
+    server = new_server(pool_size=1, server_log_level="debug")
+    with Organization(server) as org:
+        limit(org, vcpus=1)
+        for name in ("one", "two"):
+            Build(org.api, name, {"template": "base"}).ready()
+            assert is_over(org.api.patch(f"/v1/templates/{name}", json={"pool_size": 2}), "vcpus")
+            expect(org.api.patch(f"/v1/templates/{name}", json={"pool_size": 1}))
+
+        def filled():
+            return set(re.findall(r"pool of (one|two) .*: 1 of 1", server.log()))
+
+        wait_until(lambda: re.search("cannot keep a pool .* quota of vCPUs", server.log()), "the refusal")
+        limit(org, vcpus=2)
+        wait_until(lambda: filled() == {"one", "two"}, "both pools", timeout=300)
 
 
 @pytest.mark.slow
