@@ -79,6 +79,8 @@ typedef struct {
     Uuid head_snapshot;   /* which may have been deleted since; nil while `head` is a base */
     bool head_is_current; /* its guest has been paused since `head` was taken; not stored */
 
+    bool template_is_shared; /* it is the system organization's; for a create, and not stored */
+
     GBytes *sealed_policy; /* NULL lets nothing out */
 } SandboxRow;
 

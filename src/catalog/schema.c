@@ -105,6 +105,8 @@ static const char *const first_tables[] = {
     "  UNIQUE (org, name))",
     "CREATE INDEX secrets_by_age ON secrets (org, created_us, id)",
 
+    "CREATE TABLE profiles (name TEXT NOT NULL PRIMARY KEY, rules TEXT NOT NULL)",
+
     "CREATE TABLE egress_pages ("
     "  org BYTEA NOT NULL REFERENCES organizations (id),"
     "  sandbox BYTEA NOT NULL,"

@@ -9,9 +9,11 @@ int each_operand(const char *data_dir, char *const *references, bool missing_ok,
                  const void *data, GError **error)
 {
     g_autoptr(Remote) remote = remote_open(data_dir, REMOTE_ANY, ctx_background(), error);
-    if (!remote)
-        return CLI_FAILED;
+    return remote ? each_operand_on(remote, references, missing_ok, act, data) : CLI_FAILED;
+}
 
+int each_operand_on(Remote *remote, char *const *references, bool missing_ok, EachFunc *act, const void *data)
+{
     int status = 0;
     for (char *const *reference = references; *reference; reference++) {
         g_autoptr(GError) refused = NULL;

@@ -270,6 +270,13 @@ static bool fail_transport(const Remote *remote, const GError *cause, GError **e
                 named ? ", or change or unset BERTH_URL" : "");
 }
 
+static void identify(const Remote *remote, HttpHeaders *headers)
+{
+    http_headers_addf(headers, "Authorization", "Bearer %s", remote->token);
+    if (remote->as_system)
+        http_headers_add(headers, "Berth-Organization", "system");
+}
+
 static bool succeeded(Remote *remote, const Ctx *ctx, const HttpResponse *response, GError **error)
 {
     return response->status / 100 == 2 || remote_fail_response(remote, ctx, response, error);
@@ -281,7 +288,7 @@ static const HttpResponse *request_once(Remote *remote, const Ctx *ctx, const ch
 {
     g_autofree char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
     g_auto(HttpHeaders) headers = { 0 };
-    http_headers_addf(&headers, "Authorization", "Bearer %s", remote->token);
+    identify(remote, &headers);
     http_headers_add(&headers, "Accept", accept);
     if (text)
         http_headers_add(&headers, "Content-Type", "application/json");
@@ -361,7 +368,7 @@ bool remote_upload(Remote *remote, const Ctx *ctx, const char *target, const cha
                    UploadFunc *upload, void *data, GError **error)
 {
     g_auto(HttpHeaders) headers = { 0 };
-    http_headers_addf(&headers, "Authorization", "Bearer %s", remote->token);
+    identify(remote, &headers);
     http_headers_add(&headers, "Content-Type", content_type);
     HttpRequest request = { "PUT", target, &headers, HTTP_SIZE_UNKNOWN };
     g_autoptr(GError) cause = NULL;

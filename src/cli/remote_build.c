@@ -177,3 +177,13 @@ bool remote_image_resolve_in(Remote *remote, const Interrupts *interrupts, json_
             : NULL;
     return built != NULL;
 }
+
+json_t *template_pool_request(const char *size, GError **error)
+{
+    guint64 number = 0;
+    bool automatic = g_str_equal(size, "auto");
+    if (!automatic && !g_ascii_string_to_unsigned(size, 10, 0, UINT32_MAX, &number, NULL))
+        return fail_null(error, BERTH_ERROR_INVALID, "a pool's size is a whole number or auto, not '%s'",
+                         size);
+    return json_pack("{so}", "pool_size", automatic ? json_null() : json_integer((json_int_t)number));
+}

@@ -30,3 +30,6 @@ bool remote_build_from_image(Remote *remote, const Ctx *ctx, const char *image, 
                              json_t *request, GError **error);
 /* If a create request has an `image`, puts a template of it in its place, which is built if need be. */
 bool remote_image_resolve_in(Remote *remote, const Interrupts *interrupts, json_t *request, GError **error);
+
+/* The body that gives a pool this size: a number, or "auto". */
+json_t *template_pool_request(const char *size, GError **error);

@@ -15,7 +15,6 @@
 typedef struct {
     Remote *remote;
     char *const *operands; /* after the action */
-    const char *data_dir;
     ListingMode mode;
     gboolean force;
 } Action;
@@ -95,7 +94,7 @@ static bool remove_one(Remote *remote, const char *reference, const void *data, 
 
 static int remove_all(const Action *action, GError **error)
 {
-    return each_operand(action->data_dir, action->operands, action->force, remove_one, NULL, error);
+    return each_operand_on(action->remote, action->operands, action->force, remove_one, NULL);
 }
 
 static int tag(const Action *action, GError **error)
@@ -141,16 +140,9 @@ static int cancel(const Action *action, GError **error)
 
 static int pool(const Action *action, GError **error)
 {
-    const char *text = action->operands[1];
-    guint64 size = 0;
-    bool automatic = g_str_equal(text, "auto");
-    if (!automatic && !g_ascii_string_to_unsigned(text, 10, 0, UINT32_MAX, &size, NULL))
-        return cli_fail(error, BERTH_ERROR_INVALID, "a pool's size is a whole number or auto, not '%s'",
-                        text);
     g_autofree char *target = template_target(action->operands[0], "");
-    g_autoptr(json_t) body =
-        json_pack("{so}", "pool_size", automatic ? json_null() : json_integer((json_int_t)size));
-    return call(action->remote, "PATCH", target, body, error);
+    g_autoptr(json_t) body = template_pool_request(action->operands[1], error);
+    return body ? call(action->remote, "PATCH", target, body, error) : CLI_FAILED;
 }
 
 static int prune(const Action *action, GError **error)
@@ -192,16 +184,17 @@ static int template_main(CliCall *cli, GError **error)
     while (i < G_N_ELEMENTS(actions) && !g_str_equal(actions[i].name, cli->operands[0]))
         i++;
     if (i == G_N_ELEMENTS(actions))
-        return cli_fail(error, BERTH_ERROR_INVALID, "unknown action '%s'; see `berth template --help`",
-                        cli->operands[0]);
+        return cli_fail(error, BERTH_ERROR_INVALID, "unknown action '%s'; see `berth %s --help`",
+                        cli->operands[0], cli->command->name);
     if (cli->operand_count - 1 < actions[i].least || cli->operand_count - 1 > actions[i].most)
-        return cli_fail(error, BERTH_ERROR_INVALID, "`berth template %s` takes %s", actions[i].name,
-                        actions[i].operands);
+        return cli_fail(error, BERTH_ERROR_INVALID, "`berth %s %s` takes %s", cli->command->name,
+                        actions[i].name, actions[i].operands);
 
     g_autoptr(Remote) remote = remote_open(data_dir, REMOTE_OR_REOPEN, ctx_background(), error);
     action.remote = remote;
     action.operands = cli->operands + 1;
-    action.data_dir = data_dir;
+    if (remote)
+        remote->as_system = cli->command != &cli_template;
     return remote ? actions[i].run(&action, error) : CLI_FAILED;
 }
 

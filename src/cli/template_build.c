@@ -59,6 +59,7 @@ typedef struct {
     PolicyFlags policy;
     LoginFlags login;
     SettingsFlags settings;
+    bool as_system;
 } BuildFlags;
 
 static void build_flags_clear(BuildFlags *flags)
@@ -193,6 +194,8 @@ static bool build(const BuildFlags *flags, const char *directory, const Interrup
     if (!name || (directory && !(file = local_dockerfile_open(directory, flags->file, &ctx, request, error))))
         return false;
     g_autoptr(Remote) remote = remote_open(flags->settings.data_dir, REMOTE_OR_START, &ctx, error);
+    if (remote)
+        remote->as_system = flags->as_system;
     if (!remote || !remote_await_ready(remote, &ctx, error) ||
         !set_source(flags, file, remote, &ctx, request, error))
         return false;
@@ -205,11 +208,11 @@ static bool build(const BuildFlags *flags, const char *directory, const Interrup
 
 static int build_main(CliCall *call, GError **error)
 {
-    g_auto(BuildFlags) flags = { 0 };
+    g_auto(BuildFlags) flags = { .as_system = call->command != &cli_template_build };
     if (!parse(call, &flags, error))
         return CLI_FAILED;
     bool is_interpreter = g_strcmp0(call->operands[0], TEMPLATE_INTERPRETER) == 0;
-    if (!flags.tags && (is_interpreter || g_strcmp0(call->operands[0], "base") == 0)) {
+    if (!flags.tags && !flags.as_system && (is_interpreter || g_strcmp0(call->operands[0], "base") == 0)) {
         g_autoptr(Config) config = settings_load(&flags.settings, error);
         return config ? build_own(config, is_interpreter, flags.rebuild, error) : CLI_FAILED;
     }

@@ -100,10 +100,16 @@ static ApiKeyRow mint(const Uuid *org, const char *name, Role role, ApiKeyText *
 
 bool api_key_make_first(Core *core, const Uuid *org, ApiKeyRow *row, GError **error)
 {
+    return api_key_make_local(core->config->server.data_dir, org, FIRST_KEY_NAME, row, error);
+}
+
+bool api_key_make_local(const char *data_dir, const Uuid *org, const char *name, ApiKeyRow *row,
+                        GError **error)
+{
     g_auto(ApiKeyText) line = { 0 };
-    *row = mint(org, FIRST_KEY_NAME, ROLE_OPERATOR, &line);
+    *row = mint(org, name, ROLE_OPERATOR, &line);
     line.text[sizeof line.text - 1] = '\n';
-    g_autofree char *path = g_build_filename(core->config->server.data_dir, FIRST_KEY_FILE, NULL);
+    g_autofree char *path = g_build_filename(data_dir, FIRST_KEY_FILE, NULL);
     return fs_write(path, line.text, sizeof line.text, 0600, error);
 }
 

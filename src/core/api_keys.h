@@ -47,3 +47,6 @@ ApiKeyRow *api_key_revoke(Core *core, const Ctx *ctx, const Caller *caller, cons
 
 /* Makes an operator's key and writes it to FIRST_KEY_FILE. The row is for the caller to insert. */
 bool api_key_make_first(Core *core, const Uuid *org, ApiKeyRow *row, GError **error);
+/* The same with no server. */
+bool api_key_make_local(const char *data_dir, const Uuid *org, const char *name, ApiKeyRow *row,
+                        GError **error);

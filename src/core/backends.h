@@ -9,6 +9,10 @@
 #define DATA_DIR_CATALOG "catalog.db"
 #define DATA_DIR_STORE "store"
 #define DATA_DIR_STORE_CACHE "store-cache"
+#define DATA_DIR_KEY_FILE "wrapping-key"
+
+/* One machine keeps this name even if its host name changes, so that it still finds its own rows. */
+#define LOCAL_NODE "local"
 
 Catalog *backends_open_catalog(const Config *config, GError **error);
 Objects *backends_open_objects(const Config *config, GError **error);

@@ -12,7 +12,7 @@ typedef struct {
     Template *template; /* always the default's */
     VmmHost *host;
     Digest key; /* of its row */
-    Uuid org;   /* nil for the server's own templates */
+    Uuid org;   /* nil for the templates that all may use */
     Key root;
     Manifest *manifest;
     TemplateConfig *config;

@@ -198,7 +198,9 @@ static bool hold_template(Builder *builder, const BuildRow *template, GError **e
 {
     g_autoptr(Txn) txn = txn_begin(builder->core->catalog, builder->ctx, TXN_WRITE, error);
     g_autoptr(BuildRow) still_there = txn ? build_row_get(txn, &template->org, &template->id, error) : NULL;
-    return still_there && build_hold_add(txn, builder->row, template->root, error) && txn_commit(txn, error);
+    /* A system template's root is sealed under its own organization's key. */
+    BuildRow holder = { .id = builder->row->id, .org = template->org };
+    return still_there && build_hold_add(txn, &holder, template->root, error) && txn_commit(txn, error);
 }
 
 static Manifest *open_servers_own(const Builder *builder, const BuildRow *template, GError **error)

@@ -330,6 +330,8 @@ GPtrArray *build_list(Core *core, const Ctx *ctx, const Caller *caller, const ch
 {
     g_autoptr(TemplateRow) template = template_get(core, ctx, caller, template_name, error);
     g_autoptr(Txn) txn = template ? txn_begin(core->catalog, ctx, TXN_READ, error) : NULL;
+    if (txn && !uuid_equal(&template->org, &caller->org))
+        return g_ptr_array_new();
     return txn ? build_rows_list(txn, &template->id, after, limit, error) : NULL;
 }
 

@@ -24,14 +24,13 @@
 #include "core/pool.h"
 #include "core/ports.h"
 #include "core/pressure.h"
+#include "core/profile_edits.h"
 #include "core/profiles.h"
 #include "core/recovery.h"
 #include "core/storage.h"
 #include "core/template_pools.h"
 #include "keeper/cgroup.h"
 
-/* One machine keeps this name even if its host name changes, so that it still finds its own rows. */
-#define LOCAL_NODE "local"
 #define SAVE_USAGE_TIMEOUT_MS (3 * MS_PER_SECOND)
 #define FIND_VMM_TIMEOUT_MS (30 * MS_PER_SECOND)
 
@@ -68,7 +67,7 @@ static bool open_egress(Core *core, GError **error)
 
 static bool open_data(Core *core, GError **error)
 {
-    g_autofree char *key_path = data_path(core, "wrapping-key");
+    g_autofree char *key_path = data_path(core, DATA_DIR_KEY_FILE);
     bool has_orgs;
     core->idempotency = idempotency_new();
     return (core->catalog = backends_open_catalog(core->config, error)) &&
@@ -107,8 +106,9 @@ static bool make_parts(Core *core, GError **error)
     core->visits = visits_new();
     core->memory_images = memory_images_new();
     unsigned places = MAX(4, 2 * g_get_num_processors());
-    return (core->audit = audit_open(core, error)) && gate_init(&core->starts, places, error) &&
-           gate_init(&core->captures, places, error) && gate_init(&core->collections, 1, error) &&
+    return profiles_load(core, error) && (core->audit = audit_open(core, error)) &&
+           gate_init(&core->starts, places, error) && gate_init(&core->captures, places, error) &&
+           gate_init(&core->collections, 1, error) &&
            (core->watcher = watcher_new(core->workers, &core->ctx, error)) &&
            (core->pools = pools_new(core, error)) && (core->housekeeping = housekeeping_new(core, error));
 }

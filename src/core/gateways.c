@@ -225,7 +225,7 @@ bool gateways_reread_secret(Core *core, const Uuid *org, const char *name, GErro
     for (guint i = 0; i < links->len; i++) {
         Link *link = links->pdata[i];
         g_autoptr(GError) failure = NULL;
-        if (uuid_equal(&link->org, org) && !reread_secret(link, name, &failure) && all_told)
+        if ((!org || uuid_equal(&link->org, org)) && !reread_secret(link, name, &failure) && all_told)
             all_told = fail(error, BERTH_ERROR_UNAVAILABLE,
                             "the change is stored, but %s may still have the old value; try again, or delete "
                             "that sandbox: %s",
@@ -247,6 +247,11 @@ static void catch_up(void *data)
     if (!configure_if_alive(link, &link->core->ctx, &error) && ctx_check(&link->core->ctx, NULL))
         log_warning("cannot configure the gateway of %s yet: %s", name_of(link).text, error->message);
     link->catching_up = false;
+}
+
+bool gateways_reread_all(Core *core, GError **error)
+{
+    return gateways_reread_secret(core, NULL, NULL, error);
 }
 
 void gateways_maintain(Core *core)

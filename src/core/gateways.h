@@ -26,6 +26,8 @@ GPtrArray *gateways_take_decisions(Core *core, const Ctx *ctx, Machine *machine,
 bool gateways_reread_secret(Core *core, const Uuid *org, const char *name, GError **error);
 /* The same for a ceiling, and all the organization's gateways. */
 bool gateways_reread_ceiling(Core *core, const Uuid *org, GError **error);
+/* The same for every gateway, once a profile has changed. */
+bool gateways_reread_all(Core *core, GError **error);
 /* Tries failed configurations again and renews issuers, in the background. Call it now and then. */
 void gateways_maintain(Core *core);
 

@@ -139,6 +139,8 @@ bool placement_start_fresh(Operation *operation, const Ctx *ctx, GError **error)
     Arrival arrival = { .began_us = clock_monotonic_us(), .source = "the pool" };
     BaseName name = { draft->org, draft->template_name, draft->template_digest, draft->resources,
                       preference(draft) };
+    if (draft->template_is_shared)
+        name.org = (Uuid){ 0 };
     g_autoptr(Base) base = bases_get(core->bases, ctx, &name, error);
     if (!base || !(draft->head = root_seal(core, ctx, &draft->org, &base->root, error)))
         return false;

@@ -204,6 +204,25 @@ static guint pool_target(const Pools *pools, const Pool *pool)
     return MAX(ordered ? order->size : pools->core->config->pool.size, demand);
 }
 
+static void pool_state_free(void *data)
+{
+    base_unref(((PoolState *)data)->base);
+    g_free(data);
+}
+
+GPtrArray *pools_describe(Core *core)
+{
+    Pools *pools = core->pools;
+    GPtrArray *states = g_ptr_array_new_with_free_func(pool_state_free);
+    hold_lock(&pools->lock);
+    for (guint i = 0; i < pools->all->len; i++) {
+        const Pool *pool = pools->all->pdata[i];
+        PoolState state = { base_ref(pool->base), pool->ready.length, pool_target(pools, pool) };
+        g_ptr_array_add(states, g_memdup2(&state, sizeof state));
+    }
+    return states;
+}
+
 /* Moves machines that have died, or are no longer wanted, to `surplus`. */
 static void shed(Pools *pools, GPtrArray *surplus)
 {

@@ -34,6 +34,14 @@ GPtrArray *pools_bases(Pools *pools);
 void pools_retire(Pools *pools, const Base *base);
 void pools_expect(Pools *pools, Base *base);
 
+typedef struct {
+    Base *base;
+    unsigned ready, wanted;
+} PoolState;
+
+/* An array of PoolState that frees its elements. */
+GPtrArray *pools_describe(Core *core);
+
 /* A paused machine, or NULL. Either way it counts as demand for the base. */
 Machine *pools_take(Pools *pools, Base *base);
 

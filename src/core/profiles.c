@@ -3,42 +3,55 @@
 #include "base/cleanup.h"
 #include "core/internal.h"
 #include "core/packages.h"
-
-#define NESTING_MAX 4
+#include "core/profile_set.h"
 
 struct Profiles {
-    GTree *defined; /* by name, a GArray of Rule; never changes */
+    GTree *configured;
     Packages *packages;
+    pthread_mutex_t turn; /* held while they are changed */
+
+    pthread_mutex_t lock;
+    GTree *current;
 };
 
 void profiles_free(Profiles *profiles)
 {
-    g_tree_unref(profiles->defined);
+    g_tree_unref(profiles->configured);
+    g_tree_unref(profiles->current);
     g_clear_pointer(&profiles->packages, packages_free);
     g_free(profiles);
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Profiles, profiles_free)
 
-static int compare_names(const void *a, const void *b, void *data)
+GTree *profiles_configured(const Profiles *profiles)
 {
-    return g_strcmp0(a, b);
+    return profiles->configured;
 }
 
-static GStrv names_of(const Profiles *profiles)
+GTree *profiles_current(Profiles *profiles)
 {
-    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
-    for (GTreeNode *node = g_tree_node_first(profiles->defined); node; node = g_tree_node_next(node))
-        g_strv_builder_add(names, g_tree_node_key(node));
-    return g_strv_builder_end(names);
+    hold_lock(&profiles->lock);
+    return g_tree_ref(profiles->current);
 }
 
-bool profiles_check_name(const Profiles *profiles, const char *name, GError **error)
+bool profiles_replace(Core *core, GTree *(*make)(Core *core, const void *data, GError **error),
+                      const void *data, GError **error)
 {
-    if (g_tree_lookup(profiles->defined, name))
-        return true;
-    g_auto(GStrv) names = names_of(profiles);
-    g_autofree char *known = g_strjoinv(", ", names);
-    return fail(error, BERTH_ERROR_NOT_FOUND, "there is no profile \"%s\"; this server has: %s", name, known);
+    Profiles *profiles = core->profiles;
+    hold_lock(&profiles->turn);
+    GTree *set = make(core, data, error);
+    if (!set)
+        return false;
+    hold_lock(&profiles->lock);
+    g_tree_unref(profiles->current);
+    profiles->current = set;
+    return true;
+}
+
+bool profiles_check_name(Profiles *profiles, const char *name, GError **error)
+{
+    g_autoptr(GTree) set = profiles_current(profiles);
+    return profile_set_has(set, name, error);
 }
 
 static bool is_derived(const Profiles *profiles, const char *name)
@@ -46,51 +59,26 @@ static bool is_derived(const Profiles *profiles, const char *name)
     return profiles->packages && g_str_equal(name, PACKAGES_PROFILE);
 }
 
-static bool check_nesting(const Profiles *profiles, const char *name, int depth, GError **error)
-{
-    if (!profiles_check_name(profiles, name, error))
-        return false;
-    if (depth > NESTING_MAX)
-        return fail(error, BERTH_ERROR_INVALID, "profiles name each other in a circle, or more than %d deep",
-                    NESTING_MAX);
-    const GArray *rules = g_tree_lookup(profiles->defined, name);
-    for (guint i = 0; i < rules->len; i++) {
-        const Pattern *pattern = &g_array_index(rules, Rule, i).pattern;
-        if (pattern->kind == PATTERN_PROFILE &&
-            !check_nesting(profiles, pattern->name.text, depth + 1, error))
-            return false;
-    }
-    return true;
-}
-
-static bool define(Profiles *profiles, const char *name, const char *text, GError **error)
-{
-    g_autofree char *typed = g_strconcat("@", name, NULL);
-    Rule named;
-    GArray *rules = rule_parse(typed, &named, error) ? rule_parse_list(text, error) : NULL;
-    if (rules)
-        g_tree_replace(profiles->defined, g_strdup(named.pattern.name.text), rules);
-    return rules != NULL;
-}
-
 Profiles *profiles_new(const Config *config, GError **error)
 {
-    g_autoptr(Profiles) profiles = g_new0(Profiles, 1);
-    profiles->defined = g_tree_new_full(compare_names, NULL, g_free, (GDestroyNotify)g_array_unref);
+    GTree *set = profile_set_new();
+    g_autoptr(Profiles) profiles = g_new(Profiles, 1);
+    *profiles =
+        (Profiles){ set, NULL, PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER, g_tree_ref(set) };
     g_autoptr(GList) names = g_hash_table_get_keys(config->profiles);
     g_autoptr(GError) cause = NULL;
     const char *name = NULL;
     for (const GList *each = names; each && !cause; each = each->next) {
         name = each->data;
-        define(profiles, name, g_hash_table_lookup(config->profiles, name), &cause);
+        profile_set_define(set, name, g_hash_table_lookup(config->profiles, name), &cause);
     }
-    if (!g_tree_lookup(profiles->defined, PACKAGES_PROFILE)) {
-        g_tree_insert(profiles->defined, g_strdup(PACKAGES_PROFILE), g_array_new(false, false, sizeof(Rule)));
+    if (!g_tree_lookup(set, PACKAGES_PROFILE)) {
+        g_tree_insert(set, g_strdup(PACKAGES_PROFILE), g_array_new(false, false, sizeof(Rule)));
         profiles->packages = packages_new(config);
     }
     for (const GList *each = names; each && !cause; each = each->next) {
         name = each->data;
-        check_nesting(profiles, name, 1, &cause);
+        profile_set_check(set, name, true, &cause);
     }
     if (cause)
         return fail_null(error, BERTH_ERROR_INVALID, "profiles.%s: %s", name, cause->message);
@@ -112,12 +100,14 @@ typedef struct {
     Profiles *profiles;
     const Ctx *ctx;
     Policy *out;
+    GTree *set;
     PackageSources *allowed; /* if the derived profile was among what is allowed */
     bool lost_denial;
 } Expansion;
 
 static void expansion_clear(Expansion *expansion)
 {
+    g_tree_unref(expansion->set);
     g_clear_pointer(&expansion->out, policy_unref);
     g_clear_pointer(&expansion->allowed, package_sources_unref);
 }
@@ -130,7 +120,7 @@ static bool expand_rule(Expansion *expansion, const Rule *rule, GError **error)
         return true;
     }
     const char *name = rule->pattern.name.text;
-    const GArray *rules = g_tree_lookup(expansion->profiles->defined, name);
+    const GArray *rules = g_tree_lookup(expansion->set, name);
     g_autoptr(PackageSources) sources = NULL;
     if (is_derived(expansion->profiles, name)) {
         sources = packages_get(expansion->profiles->packages, expansion->ctx, error);
@@ -190,7 +180,7 @@ static void lend_logins(Policy *to, const Policy *tenants, const Policy *mirrors
 Policy *profiles_expand(Profiles *profiles, const Ctx *ctx, const Policy *policy, GByteArray *secrets,
                         GError **error)
 {
-    g_auto(Expansion) expansion = { profiles, ctx, policy_new() };
+    g_auto(Expansion) expansion = { profiles, ctx, policy_new(), profiles_current(profiles) };
     if (!expand_rules(&expansion, policy, error))
         return NULL;
     if (expansion.lost_denial)
@@ -213,7 +203,7 @@ Policy *profiles_expand(Profiles *profiles, const Ctx *ctx, const Policy *policy
 bool profiles_add_variables(Profiles *profiles, const Ctx *ctx, const Policy *policy, GString *variables,
                             GError **error)
 {
-    g_auto(Expansion) expansion = { profiles, ctx, policy_new() };
+    g_auto(Expansion) expansion = { profiles, ctx, policy_new(), profiles_current(profiles) };
     if (!expand_rules(&expansion, policy, error))
         return false;
     if (expansion.allowed)
@@ -224,14 +214,15 @@ bool profiles_add_variables(Profiles *profiles, const Ctx *ctx, const Policy *po
 
 GStrv profile_names(Core *core)
 {
-    return names_of(core->profiles);
+    g_autoptr(GTree) set = profiles_current(core->profiles);
+    return profile_set_names(set);
 }
 
 GArray *profile_rules(Core *core, const Ctx *ctx, const char *name, GError **error)
 {
     Rule rule = { .pattern.kind = PATTERN_PROFILE, .allow = true };
     g_strlcpy(rule.pattern.name.text, name, sizeof rule.pattern.name.text);
-    g_auto(Expansion) expansion = { core->profiles, ctx, policy_new() };
+    g_auto(Expansion) expansion = { core->profiles, ctx, policy_new(), profiles_current(core->profiles) };
     return profiles_check_name(core->profiles, name, error) && expand_rule(&expansion, &rule, error)
                ? g_array_ref(expansion.out->rules)
                : NULL;

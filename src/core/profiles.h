@@ -15,7 +15,7 @@ Profiles *profiles_new(const Config *config, GError **error);
 void profiles_free(Profiles *profiles);
 
 /* Fails with NOT_FOUND, and names those that there are. */
-bool profiles_check_name(const Profiles *profiles, const char *name, GError **error);
+bool profiles_check_name(Profiles *profiles, const char *name, GError **error);
 bool policy_uses_profile(const Policy *policy, const char *name, bool allow);
 
 /* The policy that a gateway is given: each profile's rules stand in its place, and the host's logins at its

@@ -52,6 +52,16 @@ void rolling_thin(Core *core, const SandboxRow *row)
                     error->message);
 }
 
+static bool save(Operation *operation, const Ctx *ctx, GError **error)
+{
+    if (!saving_take(operation, ctx,
+                     (SaveSpec){ .memory = true, .rolling = true, .sync_ms = SAVE_BRIEF_SYNC_MS }, error) ||
+        !operation_succeed(operation, error))
+        return false;
+    rolling_thin(operation->core, operation->draft);
+    return true;
+}
+
 static bool take(Operation *operation, const Ctx *ctx, GError **error)
 {
     const SandboxRow *draft = operation->draft;
@@ -61,14 +71,28 @@ static bool take(Operation *operation, const Ctx *ctx, GError **error)
     int64_t retry_ms = draft->head_is_current ? draft->snapshot_interval_ms
                                               : MIN(draft->snapshot_interval_ms, FAILURE_RETRY_MS);
     schedule(operation->core, operation->sandbox, draft->snapshot_interval_ms, retry_ms);
-    if (draft->head_is_current || !draft->snapshot_interval_ms)
+    return draft->head_is_current || !draft->snapshot_interval_ms || save(operation, ctx, error);
+}
+
+static bool now_work(Operation *operation, const Ctx *ctx, void *data, GError **error)
+{
+    const SandboxRow *draft = operation->draft;
+    if ((draft->state != SANDBOX_RUNNING && draft->state != SANDBOX_PAUSED) || draft->head_is_current)
         return true;
-    if (!saving_take(operation, ctx,
-                     (SaveSpec){ .memory = true, .rolling = true, .sync_ms = SAVE_BRIEF_SYNC_MS }, error) ||
-        !operation_succeed(operation, error))
-        return false;
-    rolling_thin(operation->core, draft);
-    return true;
+    return admission_under_pressure(operation->core->admission)
+               ? fail(error, BERTH_ERROR_CAPACITY, "the host has too little memory free to save it")
+               : save(operation, ctx, error);
+}
+
+bool rolling_take_now(Core *core, const Ctx *ctx, Sandbox *sandbox, GError **error)
+{
+    g_autoptr(SandboxRow) row = sandbox_row(sandbox);
+    if (row->state == SANDBOX_SUSPENDED || row->state == SANDBOX_FAILED || row->state == SANDBOX_DELETING)
+        return true;
+    g_autoptr(Run) run = operation_start(
+        core, ctx, sandbox, (OperationPlan){ OPERATION_CHECKPOINT, now_work, .chore = "rolling snapshot" },
+        error);
+    return run && run_wait(run, ctx, error);
 }
 
 static bool rolling_work(Operation *operation, const Ctx *ctx, void *data, GError **error)

@@ -13,5 +13,8 @@ void rolling_postpone(Core *core, Sandbox *sandbox, int64_t interval_ms, int64_t
  */
 int64_t rolling_start_due(Core *core, GPtrArray *sandboxes);
 
+/* Takes one in the sandbox's turn, due or not, and waits for it. One that is not running needs none. */
+bool rolling_take_now(Core *core, const Ctx *ctx, Sandbox *sandbox, GError **error);
+
 /* Deletes those of a sandbox that `[snapshots] keep` no longer keeps. A failure is logged. */
 void rolling_thin(Core *core, const SandboxRow *row);

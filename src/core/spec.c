@@ -142,6 +142,7 @@ static bool take_template(Core *core, const Ctx *ctx, const SandboxSpec *spec, S
         return false;
     row->template_name = g_strdup(build->template_name);
     row->template_digest = g_strdup(build->digest);
+    row->template_is_shared = uuid_is_nil(&build->org);
     return spec_resolve_resources(core->config, spec->resources, build->resources, &row->resources, error);
 }
 

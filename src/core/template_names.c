@@ -13,6 +13,8 @@
 #define LOWER_CASE_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
 #define NAME_CHARACTERS LOWER_CASE_AND_DIGITS "._-"
 
+static const Uuid system_org = { 0 };
+
 typedef struct {
     const char *name, *alias;
     Uuid id;
@@ -42,6 +44,11 @@ static const OwnTemplate *find_own(const char *name)
             g_str_equal(name, id_format(ID_TEMPLATE, &own->id).text))
             return own;
     return NULL;
+}
+
+bool template_is_built_in(const char *name)
+{
+    return find_own(name) != NULL;
 }
 
 static bool is_made_of(const char *text, const char *characters)
@@ -131,6 +138,10 @@ static TemplateRow *find(Txn *txn, const Uuid *org, const char *name, GError **e
 {
     g_autoptr(GError) failure = NULL;
     TemplateRow *row = template_row_get(txn, org, name, &failure);
+    if (error_is(failure, BERTH_ERROR_NOT_FOUND)) {
+        g_clear_error(&failure);
+        row = template_row_get(txn, &system_org, name, &failure);
+    }
     if (error_is(failure, BERTH_ERROR_NOT_FOUND))
         fail(error, BERTH_ERROR_NOT_FOUND, "there is no template \"%.128s\"; `berth template ls` lists them",
              name);
@@ -156,7 +167,7 @@ static BuildRow *resolve_in(Txn *txn, const Uuid *org, const Wanted *wanted, GEr
     if (wanted->digest)
         return build_row_with_digest(txn, &template->id, wanted->digest, error);
     const TagRow *tag = find_tag(template, wanted->tag, error);
-    return tag ? build_row_get(txn, org, &tag->build, error) : NULL;
+    return tag ? build_row_get(txn, &template->org, &tag->build, error) : NULL;
 }
 
 static BuildRow *resolve(Core *core, const Ctx *ctx, const Uuid *org, const Wanted *wanted, GError **error)
@@ -207,11 +218,33 @@ TemplateRow *template_get(Core *core, const Ctx *ctx, const Caller *caller, cons
     return txn ? find(txn, &caller->org, name, error) : NULL;
 }
 
+static int newest_first(const void *a, const void *b)
+{
+    const TemplateRow *x = *(TemplateRow *const *)a, *y = *(TemplateRow *const *)b;
+    return (x->created_us < y->created_us) - (x->created_us > y->created_us)
+               ?: memcmp(&y->id, &x->id, sizeof x->id);
+}
+
+static GPtrArray *list_built(Txn *txn, const Uuid *org, const ListPosition *after, size_t limit,
+                             GError **error)
+{
+    g_autoptr(GPtrArray) rows = template_rows_list(txn, org, after, limit, error);
+    if (!rows || uuid_is_nil(org))
+        return g_steal_pointer(&rows);
+    GPtrArray *shared = template_rows_list(txn, &system_org, after, limit, error);
+    if (!shared)
+        return NULL;
+    g_ptr_array_extend_and_steal(rows, shared);
+    g_ptr_array_sort(rows, newest_first);
+    g_ptr_array_set_size(rows, (int)MIN(rows->len, limit));
+    return g_steal_pointer(&rows);
+}
+
 GPtrArray *template_list(Core *core, const Ctx *ctx, const Caller *caller, const ListPosition *after,
                          size_t limit, GError **error)
 {
     g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
-    GPtrArray *rows = txn ? template_rows_list(txn, &caller->org, after, limit, error) : NULL;
+    GPtrArray *rows = txn ? list_built(txn, &caller->org, after, limit, error) : NULL;
     for (size_t i = 0; rows && rows->len < limit && i < G_N_ELEMENTS(own_templates); i++)
         if (!after || after->created_us > 0 || memcmp(&after->id, &own_templates[i].id, sizeof(Uuid)) > 0)
             g_ptr_array_add(rows, describe_own(core, &own_templates[i]));
@@ -234,7 +267,12 @@ static bool change_begin(Change *change, Core *core, const Ctx *ctx, const Calle
                          GError **error)
 {
     return refuse_own(name, error) && (change->txn = txn_begin(core->catalog, ctx, TXN_DURABLE, error)) &&
-           (change->template = find(change->txn, &caller->org, name, error));
+           (change->template = find(change->txn, &caller->org, name, error)) &&
+           (uuid_equal(&change->template->org, &caller->org) ||
+            fail_field(error, BERTH_ERROR_FORBIDDEN, "template",
+                       "the template %s is shared by all organizations; an operator changes it with `berth "
+                       "admin template`",
+                       change->template->name));
 }
 
 static bool change_commit(Change *change, Core *core, GError **error)

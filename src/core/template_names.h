@@ -1,6 +1,6 @@
 /* An organization's templates: names whose tags point at builds (builds.h). All may also use the
- * server's own, `base` and `code-interpreter-v1`, which nobody can change. Where a call takes a template's
- * name, its id will do too. */
+ * server's own, `base` and `code-interpreter-v1`, which nobody can change, and the system organization's,
+ * unless they have one of the same name. Where a call takes a template's name, its id will do too. */
 #pragma once
 
 #include "catalog/builds.h"
@@ -11,6 +11,8 @@
 #define TEMPLATES_MAX 10000           /* of one organization */
 #define TEMPLATE_TAGS_MAX 1000
 #define TEMPLATE_UNTAGGED_BUILDS_KEPT 10
+
+bool template_is_built_in(const char *name);
 
 /* These two fail with INVALID. The first is for a name to build under; the second gives the usual spelling.
  */
@@ -27,7 +29,7 @@ TemplateRow *template_get(Core *core, const Ctx *ctx, const Caller *caller, cons
 GPtrArray *template_list(Core *core, const Ctx *ctx, const Caller *caller, const ListPosition *after,
                          size_t limit, GError **error);
 
-/* The rest fail with FORBIDDEN for the server's own. */
+/* The rest fail with FORBIDDEN for those that are not the caller's. */
 
 /* Cancels its builds. Its sandboxes and their snapshots keep all that they need. */
 bool template_delete(Core *core, const Ctx *ctx, const Caller *caller, const char *name, GError **error);

@@ -109,7 +109,7 @@ static void review_main(void *data)
             log_warning("cannot read the sizes of the pools: %s", error->message);
         g_autoptr(GPtrArray) bases = pools_bases(core->pools);
         for (guint i = 0; i < bases->len; i++)
-            if (!uuid_is_nil(&((const Base *)bases->pdata[i])->org))
+            if (!template_is_built_in(((const Base *)bases->pdata[i])->manifest->template_name))
                 replace_if_outdated(core, bases->pdata[i]);
     } while (bell_wait(&pools->bell, &core->ctx, REVIEW_INTERVAL_MS));
 }

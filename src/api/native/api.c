@@ -19,6 +19,9 @@ static const Route *const versioned_tables[] = {
     organization_routes, //
     audit_routes,        //
     limit_routes,        //
+    backup_routes,       //
+    pool_routes,         //
+    profile_routes,      //
     command_routes,      //
     attach_routes,       //
     process_routes,      //

@@ -177,13 +177,13 @@ static bool clear_cache(Request *request, GError **error)
 }
 
 const Route build_routes[] = {
-    { "POST", "/templates/{template}/builds", create_build, ROLE_MEMBER },
-    { "GET", "/templates/{template}/builds", list_builds, ROLE_READ_ONLY },
-    { "GET", "/builds/{build_id}", get_build, ROLE_READ_ONLY },
-    { "POST", "/builds/{build_id}:cancel", cancel_build, ROLE_MEMBER },
-    { "GET", "/builds/{build_id}/logs", get_log, ROLE_READ_ONLY },
-    { "GET", "/uploads/{hash}", check_upload, ROLE_MEMBER },
-    { "PUT", "/uploads/{hash}", put_upload, ROLE_MEMBER, ROUTE_RAW_BODY },
-    { "DELETE", "/build-cache", clear_cache, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
+    { "POST", "/templates/{template}/builds", create_build, ROLE_MEMBER, ROUTE_AS_SYSTEM },
+    { "GET", "/templates/{template}/builds", list_builds, ROLE_READ_ONLY, ROUTE_AS_SYSTEM },
+    { "GET", "/builds/{build_id}", get_build, ROLE_READ_ONLY, ROUTE_AS_SYSTEM },
+    { "POST", "/builds/{build_id}:cancel", cancel_build, ROLE_MEMBER, ROUTE_AS_SYSTEM },
+    { "GET", "/builds/{build_id}/logs", get_log, ROLE_READ_ONLY, ROUTE_AS_SYSTEM },
+    { "GET", "/uploads/{hash}", check_upload, ROLE_MEMBER, ROUTE_AS_SYSTEM },
+    { "PUT", "/uploads/{hash}", put_upload, ROLE_MEMBER, ROUTE_RAW_BODY | ROUTE_AS_SYSTEM },
+    { "DELETE", "/build-cache", clear_cache, ROLE_MEMBER, ROUTE_FAILS_CLEANLY | ROUTE_AS_SYSTEM },
     { 0 },
 };

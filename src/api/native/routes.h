@@ -29,6 +29,8 @@ typedef enum {
     ROUTE_SECRET_ANSWER = 1 << 6,
     /* For an operator, {organization} may also be the id of one that has been deleted. */
     ROUTE_DELETED_ORGANIZATION = 1 << 12,
+    /* An operator may call it as the system organization, whose templates all may use. */
+    ROUTE_AS_SYSTEM = 1 << 13,
 } RouteFlags;
 
 typedef struct {
@@ -52,6 +54,9 @@ extern const Route admin_routes[];
 extern const Route organization_routes[];
 extern const Route audit_routes[];
 extern const Route limit_routes[];
+extern const Route backup_routes[];
+extern const Route pool_routes[];
+extern const Route profile_routes[];
 extern const Route command_routes[];
 extern const Route attach_routes[];
 extern const Route process_routes[];

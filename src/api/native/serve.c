@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define ORGANIZATION_HEADER "Berth-Organization"
 #define IDEMPOTENCY_HEADER "Idempotency-Key"
 
 static const char *find_bearer(const HttpExchange *http)
@@ -54,6 +55,20 @@ static bool find_organization(Request *request, GError **error)
         return fail_with(error, failure);
     request->trail->concerns = &request->organization.id;
     return true;
+}
+
+static bool read_as_system(Request *request, const Route *route, bool *as_system, GError **error)
+{
+    const char *name = http_exchange_header(request->http, ORGANIZATION_HEADER);
+    *as_system = name && !(route->flags & ROUTE_PUBLIC);
+    if (!*as_system)
+        return true;
+    if (!(route->flags & ROUTE_AS_SYSTEM) || !g_str_equal(name, "system"))
+        return fail_field(error, BERTH_ERROR_INVALID, ORGANIZATION_HEADER,
+                          "only the routes of templates and builds take " ORGANIZATION_HEADER
+                          ", and only as \"system\"");
+    request->trail->concerns = &request->organization.id;
+    return caller_require(&request->caller, ROLE_OPERATOR, error);
 }
 
 static bool read_id(const HttpMatch *match, const char *name, const char *prefix, Uuid *id, GError **error)
@@ -182,6 +197,10 @@ bool route_serve(Request *request, const HttpMatch *match, const char *target, G
         !read_port(match, &request->port, error) || !find_organization(request, error))
         return false;
 
+    bool as_system;
+    if (!read_as_system(request, route, &as_system, error))
+        return false;
+
     g_autoptr(json_t) body = NULL;
     if (takes_json(route) && !(body = read_body(request, route, error)))
         return false;
@@ -190,6 +209,9 @@ bool route_serve(Request *request, const HttpMatch *match, const char *target, G
     if (!(route->flags & (ROUTE_PUBLIC | ROUTE_ATTACH_TOKEN)) &&
         !trail_begin(request->trail, route->flags & ROUTE_SECRET_BODY ? NULL : body, error))
         return false;
+
+    if (as_system)
+        request->caller.org = (Uuid){ 0 };
 
     const char *key = find_idempotency_key(request, route);
     return key ? handle_once(request, route, target, key, error) : route->handle(request, error);

@@ -17,9 +17,10 @@ static json_t *template_json(const TemplateRow *row)
                                               "resources", resources_json(&tag->resources), //
                                               "created_at", time_json(tag->created_us)));
     }
-    return json_pack("{so ss so so so so}",                                                        //
+    return json_pack("{so ss sb so so so so}",                                                     //
                      "id", id_json(ID_TEMPLATE, &row->id),                                         //
                      "name", row->name,                                                            //
+                     "system", uuid_is_nil(&row->org),                                             //
                      "tags", tags,                                                                 //
                      "pool_size", row->pool_size < 0 ? json_null() : json_integer(row->pool_size), //
                      "created_at", time_json(row->created_us),                                     //
@@ -88,11 +89,13 @@ static bool delete_tag(Request *request, GError **error)
 }
 
 const Route template_routes[] = {
-    { "GET", "/templates", list_templates, ROLE_READ_ONLY },
-    { "GET", "/templates/{template}", get_template, ROLE_READ_ONLY },
-    { "PATCH", "/templates/{template}", update_template, ROLE_MEMBER },
-    { "DELETE", "/templates/{template}", delete_template, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
-    { "PUT", "/templates/{template}/tags/{tag}", put_tag, ROLE_MEMBER },
-    { "DELETE", "/templates/{template}/tags/{tag}", delete_tag, ROLE_MEMBER, ROUTE_FAILS_CLEANLY },
+    { "GET", "/templates", list_templates, ROLE_READ_ONLY, ROUTE_AS_SYSTEM },
+    { "GET", "/templates/{template}", get_template, ROLE_READ_ONLY, ROUTE_AS_SYSTEM },
+    { "PATCH", "/templates/{template}", update_template, ROLE_MEMBER, ROUTE_AS_SYSTEM },
+    { "DELETE", "/templates/{template}", delete_template, ROLE_MEMBER,
+      ROUTE_FAILS_CLEANLY | ROUTE_AS_SYSTEM },
+    { "PUT", "/templates/{template}/tags/{tag}", put_tag, ROLE_MEMBER, ROUTE_AS_SYSTEM },
+    { "DELETE", "/templates/{template}/tags/{tag}", delete_tag, ROLE_MEMBER,
+      ROUTE_FAILS_CLEANLY | ROUTE_AS_SYSTEM },
     { 0 },
 };
