@@ -28,6 +28,7 @@ const char *const error_code_names[] = {
     [BERTH_ERROR_UNSUPPORTED] = "unsupported",
     [BERTH_ERROR_QUOTA] = "quota",
     [BERTH_ERROR_IN_DOUBT] = "in_doubt",
+    [BERTH_ERROR_REVOKED] = "revoked",
     NULL,
 };
 G_STATIC_ASSERT(G_N_ELEMENTS(error_code_names) == BERTH_ERROR_COUNT + 1);

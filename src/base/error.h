@@ -31,6 +31,7 @@ typedef enum {
     BERTH_ERROR_UNSUPPORTED, /* a feature or a format version that this build lacks */
     BERTH_ERROR_QUOTA,       /* the organization has used all that it may */
     BERTH_ERROR_IN_DOUBT,    /* a commit got no answer, and may have taken effect */
+    BERTH_ERROR_REVOKED,     /* the organization's encryption key has been revoked */
     BERTH_ERROR_COUNT,
 } BerthError;
 

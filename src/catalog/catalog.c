@@ -136,3 +136,13 @@ void txn_free(Txn *txn)
         txn_end(txn, false);
     g_free(txn);
 }
+
+bool catalog_scrub(Catalog *catalog, const Ctx *ctx, GError **error)
+{
+    DbConnection *writer = catalog_take_connection(catalog, ctx, DB_POOL_WRITERS, error);
+    if (!writer)
+        return false;
+    bool done = !writer->driver->scrub || writer->driver->scrub(writer, error);
+    catalog_put_connection(catalog, writer);
+    return done;
+}

@@ -17,6 +17,9 @@ Catalog *catalog_open_postgres(const char *url, unsigned connections, GError **e
 void catalog_close(Catalog *catalog);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Catalog, catalog_close)
 
+/* Takes what has been deleted or replaced out of SQLite's files. PostgreSQL has no such call. */
+bool catalog_scrub(Catalog *catalog, const Ctx *ctx, GError **error);
+
 /* Every row call takes a transaction. Freeing one that was not committed rolls it back. Keep it short, and
  * wait for nothing else while it is open: PostgreSQL ends a writer that is idle for 5 s. Its Ctx must outlive
  * it.

@@ -33,6 +33,7 @@ typedef struct {
     void (*rollback)(DbConnection *connection);
     int64_t (*run)(const Txn *txn, const DbStatement *statement, GError **error);
     void (*close)(DbConnection *connection);
+    bool (*scrub)(DbConnection *writer, GError **error); /* or NULL */
 } DbDriver;
 
 typedef enum {

@@ -9,6 +9,9 @@ static const char *const first_tables[] = {
     "  id BYTEA NOT NULL PRIMARY KEY,"
     "  name TEXT NOT NULL UNIQUE,"
     "  wrapped_key BYTEA NOT NULL,"
+    "  key_provider TEXT,"
+    "  key_name TEXT,"
+    "  wrapped_us BIGINT NOT NULL,"
     "  idempotency_bytes BIGINT NOT NULL DEFAULT 0,"
     "  created_us BIGINT NOT NULL)",
 

@@ -29,6 +29,7 @@ typedef struct {
     sqlite3 *db;
     GHashTable *statements; /* by their text */
     bool syncing;           /* commits wait for the disk */
+    int checkpoint_due_fd;  /* the writer has the checkpointer's */
 } Connection;
 
 static BerthError code_for(sqlite3 *db)
@@ -198,6 +199,16 @@ static void connection_rollback(DbConnection *base)
     run((Connection *)base, &(DbStatement){ "ROLLBACK", .times = 1 }, NULL);
 }
 
+/* Old pages linger in the log until it is cut short. The checkpointer then gives it its headroom again. */
+static bool connection_scrub(DbConnection *base, GError **error)
+{
+    Connection *writer = (Connection *)base;
+    bool done = check(
+        writer, sqlite3_wal_checkpoint_v2(writer->db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL), error);
+    eventfd_write(writer->checkpoint_due_fd, 1);
+    return done;
+}
+
 static void connection_close(DbConnection *base)
 {
     Connection *connection = (Connection *)base;
@@ -214,7 +225,8 @@ static void statement_free(void *statement)
 static Connection *connection_open(const char *path, const char *setup, GError **error)
 {
     static const DbDriver driver = {
-        connection_begin, connection_commit, connection_rollback, connection_run, connection_close,
+        connection_begin, connection_commit, connection_rollback,
+        connection_run,   connection_close,  connection_scrub,
     };
     Connection *connection = g_new0(Connection, 1);
     connection->base.driver = &driver;
@@ -348,10 +360,12 @@ static bool create_private(const char *path, GError **error)
 
 static bool add_connections(Checkpointer *checkpointer, const char *path, GError **error)
 {
-    Connection *writer =
-        connection_open(path, "PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 67108864", error);
+    Connection *writer = connection_open(
+        path, "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 67108864",
+        error);
     if (!writer)
         return false;
+    writer->checkpoint_due_fd = checkpointer->due_fd;
     /* This takes the place of SQLite's own checkpoints. */
     sqlite3_wal_hook(writer->db, after_commit, checkpointer);
     catalog_add_connection(checkpointer->catalog, &writer->base, DB_POOL_WRITERS);

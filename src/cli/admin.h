@@ -14,6 +14,7 @@ extern const CliCommand cli_admin_quota, cli_admin_ceiling, cli_admin_usage;
 extern const CliCommand cli_admin_audit;
 extern const CliCommand cli_admin_template, cli_admin_pool, cli_admin_profile;
 extern const CliCommand cli_admin_backup, cli_admin_restore;
+extern const CliCommand cli_admin_key;
 extern const CliCommand cli_admin_store;
 
 /* What an action is given. */

@@ -21,6 +21,9 @@ static void print_check(const json_t *report)
     g_autofree char *size = listing_size(report, "size_bytes");
     printf("checked: %lld roots, %lld chunks, %lld packs, %s; problems: %lld\n", count_of(report, "roots"),
            count_of(report, "chunks"), count_of(report, "packs"), size, count_of(report, "problem_count"));
+    if (count_of(report, "locked_roots") > 0)
+        cli_say("%lld roots were not checked, since their encryption keys are revoked or unavailable",
+                count_of(report, "locked_roots"));
 }
 
 static void print_collection(const json_t *report)

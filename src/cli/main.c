@@ -3,6 +3,7 @@
 #include "cli/suggest.h"
 #include "keeper/attempts.h"
 #include "keeper/keeper.h"
+#include "keys/pkcs11.h"
 #include "oci/import.h"
 
 #include <fcntl.h>
@@ -89,6 +90,8 @@ int main(int argc, char **argv)
         return oci_unpack_main(argc - 1, argv + 1);
     if (argc > 1 && strcmp(argv[1], ATTEMPTS_COMMAND) == 0)
         return attempts_main(argc - 1, argv + 1);
+    if (argc > 1 && strcmp(argv[1], PKCS11_COMMAND) == 0)
+        return pkcs11_worker_main(argc - 1, argv + 1);
     if (!fill_standard_fds())
         return 1;
     int taken = take_context_option(argv + 1);

@@ -12,6 +12,7 @@ cli_dep = declare_dependency(
     'admin_audit.c',
     'admin_backup.c',
     'admin_ceiling.c',
+    'admin_key.c',
     'admin_org.c',
     'admin_pool.c',
     'admin_profile.c',

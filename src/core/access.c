@@ -4,7 +4,7 @@
 #include "catalog/sandbox_tokens.h"
 #include "core/api_keys.h"
 #include "core/internal.h"
-#include "core/orgs.h"
+#include "core/key_cache.h"
 #include "core/quotas.h"
 #include "core/sandbox.h"
 
@@ -29,7 +29,7 @@ Uuid access_token_sandbox(const char *token)
 bool access_of_row(Core *core, const Ctx *ctx, const SandboxRow *row, Access *access, GError **error)
 {
     g_auto(Key) key = { 0 };
-    if (!org_derive_key(core, ctx, &row->org, "sandbox tokens", &key, error))
+    if (!key_cache_get_for_tokens(core->org_keys, ctx, &row->org, &key, error))
         return false;
     Digest own = derive(&key, "access ", &row->id), traffic = derive(&key, "traffic ", &row->id);
     *access = (Access){

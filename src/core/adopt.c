@@ -6,6 +6,7 @@
 #include "core/gateways.h"
 #include "core/housekeeping.h"
 #include "core/internal.h"
+#include "core/orgs.h"
 #include "core/power.h"
 #include "core/recovery.h"
 #include "core/rolling.h"
@@ -62,9 +63,19 @@ static bool rejoin_work(Operation *operation, const Ctx *ctx, void *machine, GEr
     Ctx patience = ctx_with_timeout(&alive, REJOIN_TIMEOUT_MS);
     for (;;) {
         g_autoptr(GError) failure = NULL;
-        if (reconnect_feed(operation->core, ctx, machine, row, &failure) &&
-            gateways_configure(operation->core, ctx, machine, row, &failure))
+        bool has_key = org_check_key(operation->core, ctx, &row->org, &failure);
+        /* The claim also restores a network that was cut for a revocation which has since been undone. */
+        if (has_key && reconnect_feed(operation->core, ctx, machine, row, &failure) &&
+            gateways_configure(operation->core, ctx, machine, row, &failure) &&
+            machine_claim(machine, ctx, row->epoch, &failure))
             break;
+        if (error_is(failure, BERTH_ERROR_REVOKED)) {
+            recovery_without_key(operation, failure->message);
+            return true;
+        }
+        /* An outage of the key's provider ends no guest, however long it lasts. */
+        if (!has_key)
+            patience = ctx_with_timeout(&alive, REJOIN_TIMEOUT_MS);
         if (ctx_sleep(&patience, REJOIN_RETRY_MS, NULL))
             continue;
         /* Without its stored disk the guest would hang, and its old rules must not stay in force. */

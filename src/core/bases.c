@@ -271,11 +271,25 @@ void bases_forget(Bases *bases, const Uuid *org, const char *template_name)
 {
     g_autoptr(GError) cause = NULL;
     fail_field(&cause, BERTH_ERROR_NOT_FOUND, "template", "the template has been deleted");
+    bases_unload(bases, org, template_name, cause);
+}
+
+void bases_each_org(Bases *bases, void (*visit)(void *data, const Uuid *org), void *data)
+{
+    hold_lock(&bases->lock);
+    for (GList *link = bases->others.head; link; link = link->next)
+        if (((Entry *)link->data)->name.digest)
+            visit(data, &((Entry *)link->data)->name.org);
+}
+
+void bases_unload(Bases *bases, const Uuid *org, const char *template_name, const GError *cause)
+{
     hold_lock(&bases->lock);
     for (GList *link = bases->others.head, *next; link; link = next) {
         next = link->next;
         const BaseName *name = &((Entry *)link->data)->name;
-        if (uuid_equal(&name->org, org) && g_strcmp0(name->template_name, template_name) == 0) {
+        if (uuid_equal(&name->org, org) &&
+            (template_name ? g_strcmp0(name->template_name, template_name) == 0 : name->digest != NULL)) {
             latch_fire(((Entry *)link->data)->dropped, cause);
             entry_free(link->data);
             g_queue_delete_link(&bases->others, link);

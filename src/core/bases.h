@@ -16,6 +16,10 @@ Base *bases_get(Bases *bases, const Ctx *ctx, const BaseName *wanted, GError **e
 Base *bases_peek_default(Bases *bases, GError **error);
 /* Unloads those of a template that has been deleted. */
 void bases_forget(Bases *bases, const Uuid *org, const char *template_name);
+/* The same, with the failure for those that wait. With no name, all of the organization's own. */
+void bases_unload(Bases *bases, const Uuid *org, const char *template_name, const GError *cause);
+/* Gives the owner of each built template that is loaded, with a lock held. */
+void bases_each_org(Bases *bases, void (*visit)(void *data, const Uuid *org), void *data);
 /* What a create that waits is most likely waiting for, or NULL. */
 char *bases_progress(Bases *bases);
 /* The VMM, in the mode in which guests run here. Waits if the first boot has yet to show which that is. */

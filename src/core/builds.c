@@ -13,6 +13,8 @@
 #include <string.h>
 
 #define CATALOG_TIMEOUT_MS (30 * MS_PER_SECOND)
+/* Shorter than anything that has been sealed. */
+#define FAILURE_UNSEALED "no key"
 
 struct Builds {
     Gate turns;
@@ -117,6 +119,25 @@ void builds_cancel_template(Builds *builds, const Uuid *template)
             cancel(build, "the template was deleted");
 }
 
+void builds_cancel_org(Builds *builds, const Uuid *org, const char *reason)
+{
+    hold_lock(&builds->lock);
+    GHashTableIter iter;
+    g_hash_table_iter_init(&iter, builds->unfinished);
+    for (void *build; g_hash_table_iter_next(&iter, NULL, &build);)
+        if (uuid_equal(&((Build *)build)->row->org, org))
+            cancel(build, reason);
+}
+
+void builds_each_org(Builds *builds, void (*visit)(void *data, const Uuid *org), void *data)
+{
+    hold_lock(&builds->lock);
+    GHashTableIter iter;
+    g_hash_table_iter_init(&iter, builds->unfinished);
+    for (void *build; g_hash_table_iter_next(&iter, NULL, &build);)
+        visit(data, &((Build *)build)->row->org);
+}
+
 static char *purpose_of(const char *what, const Uuid *id)
 {
     return g_strdup_printf("%s of %s", what, id_format(ID_BUILD, id).text);
@@ -170,6 +191,20 @@ static bool record_end(Build *build, const json_t *failure, GError **error)
            cache_trim(core, txn, &row->org, error) && txn_commit(txn, error);
 }
 
+/* With no key to seal them, its log and its failure are lost. */
+static bool record_keyless_end(Build *build, GError **error)
+{
+    Ctx ctx = ctx_with_timeout(ctx_background(), CATALOG_TIMEOUT_MS);
+    BuildRow *row = build->row;
+    g_bytes_unref(row->sealed_failure);
+    row->sealed_failure = g_bytes_new_static(FAILURE_UNSEALED, sizeof FAILURE_UNSEALED);
+    row->ended_us = clock_wall_us();
+    g_autoptr(Txn) txn = txn_begin(build->core->catalog, &ctx, TXN_DURABLE, error);
+    return txn && build_row_update(txn, row, NULL, error) && build_holds_drop(txn, &row->id, error) &&
+           build_rows_prune(txn, &row->template, TEMPLATE_UNTAGGED_BUILDS_KEPT, error) &&
+           txn_commit(txn, error);
+}
+
 static void record_failure(Build *build, const GError *cause, BuildPlace place)
 {
     BuildRow *row = build->row;
@@ -181,7 +216,10 @@ static void record_failure(Build *build, const GError *cause, BuildPlace place)
     transcript_say(build->log, ENTRY_ERROR, "%s", message);
     g_autoptr(json_t) failure = failure_json(message, place.step, place.line, output);
     g_autoptr(GError) error = NULL;
-    if (!record_end(build, failure, &error) && !error_is(error, BERTH_ERROR_NOT_FOUND))
+    bool recorded = org_check_key(build->core, ctx_background(), &row->org, NULL)
+                        ? record_end(build, failure, &error)
+                        : record_keyless_end(build, &error);
+    if (!recorded && !error_is(error, BERTH_ERROR_NOT_FOUND))
         log_error("cannot record the end of %s: %s", id_format(ID_BUILD, &row->id).text, error->message);
 }
 
@@ -273,6 +311,7 @@ BuildRow *build_reserve(Core *core, const Ctx *ctx, const Caller *caller, const 
 {
     if (!template_check_name(target->name, error) ||
         !quota_check_storage(core, ctx, &caller->org, NULL, error) ||
+        !org_check_key(core, ctx, &caller->org, error) ||
         !spec_resolve_resources(core->config, target->resources, template_default_resources,
                                 &(Resources){ 0 }, error))
         return NULL;
@@ -345,7 +384,8 @@ Transcript *build_transcript(Core *core, const Ctx *ctx, const Caller *caller, c
 {
     g_autoptr(Build) build = find_unfinished(core->builds, &caller->org, id);
     if (build)
-        return transcript_ref(build->log);
+        return key_cache_check_not_revoked(core->org_keys, &caller->org, error) ? transcript_ref(build->log)
+                                                                                : NULL;
     g_autoptr(GBytes) sealed = read_sealed_log(core, ctx, &caller->org, id, error);
     if (!sealed)
         return NULL;
@@ -361,6 +401,8 @@ json_t *build_failure(Core *core, const Ctx *ctx, const BuildRow *row, GError **
         return json_null();
     if (!row->sealed_failure)
         return failure_json("the server stopped before the build was done", 0, 0, "");
+    if (g_bytes_get_size(row->sealed_failure) == sizeof FAILURE_UNSEALED)
+        return failure_json("the organization's encryption key was revoked or unavailable", 0, 0, "");
     g_autoptr(GBytes) plain = unseal(core, ctx, &row->org, &row->id, "failure", row->sealed_failure, error);
     return plain ? json_loadb(g_bytes_get_data(plain, NULL), g_bytes_get_size(plain), 0, NULL) : NULL;
 }

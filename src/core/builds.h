@@ -72,5 +72,8 @@ Builds *builds_open(Core *core, GError **error);
 void builds_free(Builds *builds);
 /* Does not wait for them. */
 void builds_cancel_template(Builds *builds, const Uuid *template);
+void builds_cancel_org(Builds *builds, const Uuid *org, const char *reason);
+/* Gives the owner of each unfinished build, with a lock held. */
+void builds_each_org(Builds *builds, void (*visit)(void *data, const Uuid *org), void *data);
 /* Forgets what has not been used for long. */
 bool build_cache_expire(Core *core, GError **error);

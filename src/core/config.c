@@ -12,9 +12,11 @@
 /* Longer than any setting's name. */
 #define NAME_MAX_BYTES 64
 #define TYPO_MAX_EDITS 2
-/* The one section whose names are the operator's to choose. */
+/* The sections whose names are the operator's to choose. */
 #define PROFILES_SECTION "profiles"
 #define PROFILES_VARIABLE "BERTH_PROFILES_"
+#define KEY_PROVIDERS_SECTION "key_providers"
+#define KEY_PROVIDERS_VARIABLE "BERTH_KEY_PROVIDERS_"
 
 /* Those up to PROGRAM are held as strings. */
 typedef enum {
@@ -97,6 +99,8 @@ static const Setting settings[] = {
     { FIELD(limits.network_mib_per_second), KIND_COUNT, "1024", 0, 1 << 20 },
     { FIELD(snapshots.keep), KIND_RETENTION, "1m for 10m, 10m for 1h, 1h for 1d, 1d for 7d" },
     { FIELD_MS(snapshots.suspended_lifetime), "0s", 0, 3650 * MS_PER_DAY },
+    { FIELD_MS(keys.lifetime), "60s", MS_PER_SECOND, MS_PER_HOUR },
+    { FIELD_MS(keys.grace), "60s", 0, MS_PER_HOUR },
     { FIELD(catalog.url), KIND_TEXT },
     { FIELD(catalog.connections), KIND_COUNT, "16", 4, 1024 },
     { FIELD(store.url), KIND_TEXT },
@@ -306,6 +310,10 @@ static bool read_setting(FileReader *reader, const Line *line, GError **error)
             read_profile(reader->config, name, value);
         return true;
     }
+    if (g_ascii_strcasecmp(reader->section, KEY_PROVIDERS_SECTION) == 0)
+        return g_hash_table_insert(reader->config->key_providers, g_ascii_strdown(name, -1),
+                                   g_strdup(value)) ||
+               fail(error, BERTH_ERROR_INVALID, "the key provider %.64s is defined twice: remove one", name);
     g_autofree char *full_name = g_strconcat(reader->section, ".", name, NULL);
     const Setting *setting = find_setting(full_name, error);
     if (!setting)
@@ -352,13 +360,19 @@ static void warn_of_typos(GStrv present, const char *variable)
             log_warning("%s is not a setting, and is ignored: did you mean %s?", *present, variable);
 }
 
+static void read_named_variables(GStrv present, const char *prefix, GHashTable *section)
+{
+    for (; *present; present++)
+        if (g_str_has_prefix(*present, prefix) && *g_getenv(*present))
+            g_hash_table_replace(section, g_ascii_strdown(*present + strlen(prefix), -1),
+                                 g_strdup(g_getenv(*present)));
+}
+
 static bool read_environment(Config *config, GError **error)
 {
     g_auto(GStrv) present = g_listenv();
-    for (char **name = present; *name; name++)
-        if (g_str_has_prefix(*name, PROFILES_VARIABLE) && *g_getenv(*name))
-            g_hash_table_replace(config->profiles, g_ascii_strdown(*name + strlen(PROFILES_VARIABLE), -1),
-                                 g_strdup(g_getenv(*name)));
+    read_named_variables(present, PROFILES_VARIABLE, config->profiles);
+    read_named_variables(present, KEY_PROVIDERS_VARIABLE, config->key_providers);
     for (const Setting *setting = settings; setting < SETTINGS_END; setting++) {
         g_autofree char *variable = variable_of(setting);
         g_autofree char *value = g_strdup(g_getenv(variable));
@@ -379,6 +393,7 @@ static char *our_directory_in(const char *parent)
 static bool set_defaults(Config *config, GError **error)
 {
     config->profiles = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    config->key_providers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     config->server.data_dir = our_directory_in(g_get_user_data_dir());
     config->cache.dir = our_directory_in(g_get_user_cache_dir());
     for (const Setting *setting = settings; setting < SETTINGS_END; setting++)
@@ -407,5 +422,6 @@ void config_free(Config *config)
         if (holds_string(setting))
             g_free(*(char **)field_of(config, setting));
     g_hash_table_unref(config->profiles);
+    g_hash_table_unref(config->key_providers);
     g_free(config);
 }

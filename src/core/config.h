@@ -82,7 +82,12 @@ typedef struct {
         int64_t collect_interval_ms;
         int64_t linger_ms; /* how long a pack may keep a little deleted data before it is rewritten */
     } store;
-    GHashTable *profiles; /* by name, the text of its rules */
+    struct {
+        int64_t lifetime_ms; /* of an unwrapped key */
+        int64_t grace_ms;    /* for saving guests once their key has been revoked */
+    } keys;
+    GHashTable *key_providers; /* by name, its definition */
+    GHashTable *profiles;      /* by name, the text of its rules */
 } Config;
 
 /* The defaults, then the file if `path` is not NULL, then the environment. Fails with INVALID. */

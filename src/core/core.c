@@ -27,6 +27,7 @@
 #include "core/profile_edits.h"
 #include "core/profiles.h"
 #include "core/recovery.h"
+#include "core/revocation.h"
 #include "core/storage.h"
 #include "core/template_pools.h"
 #include "keeper/cgroup.h"
@@ -73,6 +74,7 @@ static bool open_data(Core *core, GError **error)
     return (core->catalog = backends_open_catalog(core->config, error)) &&
            orgs_exist(core->catalog, &has_orgs, error) &&
            (core->keyring = keyring_open_file(key_path, !has_orgs, error)) &&
+           keyring_add_providers(core->keyring, core->config->key_providers, error) &&
            (core->org_keys = orgs_open(core, error)) && (core->authority = core_authority_open(core, error));
 }
 
@@ -124,7 +126,8 @@ static bool start_work(Core *core, GError **error)
     core->bases = bases_new(core, g_steal_pointer(&host));
     return adopt_all(core, machines, error) && housekeeping_start(core->housekeeping, error) &&
            pressure_start(core, error) && (core->builds = builds_open(core, error)) &&
-           (core->template_pools = template_pools_start(core, error)) && storage_start_collector(core, error);
+           (core->template_pools = template_pools_start(core, error)) &&
+           storage_start_collector(core, error) && revocation_start(core, error);
 }
 
 Core *core_open(const Config *config, GError **error)

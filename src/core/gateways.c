@@ -333,6 +333,13 @@ GPtrArray *gateways_take_decisions(Core *core, const Ctx *ctx, Machine *machine,
     return taken ? g_steal_pointer(&entries) : NULL;
 }
 
+void gateways_cut(Core *core, const Ctx *ctx, Machine *machine)
+{
+    g_autoptr(Link) link = link_find(core, machine);
+    if (link)
+        collect(link, ctx, KEEPER_CUT, NULL);
+}
+
 void gateways_stop_machine(Core *core, Machine *machine, const char *reason)
 {
     g_autoptr(Link) link = link_find(core, machine);

@@ -33,5 +33,7 @@ void gateways_maintain(Core *core);
 
 /* Moves the decisions that wait in the sandbox's gateway to its log, and counts its traffic as use. */
 bool gateways_collect(Core *core, const Ctx *ctx, Sandbox *sandbox, GError **error);
+/* Resets its connections, and lets nothing more out. */
+void gateways_cut(Core *core, const Ctx *ctx, Machine *machine);
 /* Takes the machine's last decisions, and then does as machine_stop() does. */
 void gateways_stop_machine(Core *core, Machine *machine, const char *reason);

@@ -5,7 +5,7 @@
 #include "base/watcher.h"
 #include "core/core.h"
 #include "keeper/cgroup_homes.h"
-#include "store/keyring.h"
+#include "keys/keyring.h"
 #include "store/store.h"
 
 struct Machine;

@@ -4,6 +4,7 @@
 #include "catalog/bases.h"
 #include "core/housekeeping.h"
 #include "core/internal.h"
+#include "core/orgs.h"
 #include "core/quotas.h"
 
 #define ANSWER_WITHIN_MS (30 * MS_PER_SECOND)
@@ -299,15 +300,33 @@ static bool run_accept(Run *run, const Ctx *ctx, const SandboxRow *subject, GErr
     return !refusal || fail_with(error, refusal);
 }
 
-Run *operation_start(Core *core, const Ctx *ctx, Sandbox *sandbox, OperationPlan plan, GError **error)
+static bool check_queue(Sandbox *sandbox, OperationKind kind, GError **error)
 {
     /* The first delete is always let in, since it clears the queue. */
-    bool clears = plan.kind == OPERATION_DELETE && !latch_fired(sandbox_doomed(sandbox));
-    if (!clears && !plan.chore && sandbox_queue_length(sandbox) >= QUEUE_MAX) {
+    bool clears = kind == OPERATION_DELETE && !latch_fired(sandbox_doomed(sandbox));
+    return clears || sandbox_queue_length(sandbox) < QUEUE_MAX ||
+           fail(error, BERTH_ERROR_RATE_LIMITED, "%d operations are already waiting on this sandbox",
+                QUEUE_MAX);
+}
+
+/* What neither starts a machine nor saves one goes on through an outage of the key's provider. */
+static bool check_key(Core *core, const Ctx *ctx, Sandbox *sandbox, OperationKind kind, GError **error)
+{
+    if (kind == OPERATION_DELETE)
+        return true;
+    bool needs_none = kind == OPERATION_PAUSE || kind == OPERATION_UPDATE ||
+                      (kind == OPERATION_WAKE && sandbox_notes(sandbox)->reserved_mib);
+    return needs_none ? key_cache_check_not_revoked(core->org_keys, sandbox_org(sandbox), error)
+                      : org_check_key(core, ctx, sandbox_org(sandbox), error);
+}
+
+Run *operation_start(Core *core, const Ctx *ctx, Sandbox *sandbox, OperationPlan plan, GError **error)
+{
+    if (!plan.chore &&
+        !(check_key(core, ctx, sandbox, plan.kind, error) && check_queue(sandbox, plan.kind, error))) {
         if (plan.data)
             plan.free_data(plan.data);
-        return fail_null(error, BERTH_ERROR_RATE_LIMITED, "%d operations are already waiting on this sandbox",
-                         QUEUE_MAX);
+        return NULL;
     }
     g_autoptr(SandboxRow) subject = sandbox_row(sandbox);
     g_autoptr(Run) run = run_new(core, sandbox, subject, plan);

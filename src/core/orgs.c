@@ -1,20 +1,13 @@
 #include "core/orgs.h"
 
-#include "base/cleanup.h"
 #include "core/api_keys.h"
 #include "core/internal.h"
+#include "core/org_wrapping.h"
+#include "keys/locked.h"
 
 #include <string.h>
 
-typedef struct {
-    Uuid org;
-    Key key;
-} DataKey;
-
-struct OrgKeys {
-    pthread_mutex_t lock;
-    GHashTable *unwrapped; /* of DataKey, by its org */
-};
+#define SCRUB_TIMEOUT_MS (30 * MS_PER_SECOND)
 
 static const Uuid system_org = { 0 };
 
@@ -28,15 +21,22 @@ bool orgs_exist(Catalog *catalog, bool *exist, GError **error)
     return true;
 }
 
-OrgRow *org_row_new(Core *core, const Uuid *id, const char *name, GError **error)
+OrgRow *org_row_new(Core *core, const Ctx *ctx, const Uuid *id, const char *name, WrappingKey wrapping,
+                    GError **error)
 {
     g_auto(Key) key;
     crypto_random(&key, sizeof key);
-    GBytes *wrapped = keyring_wrap(core->keyring, ctx_background(), id, &key, error);
+    GBytes *wrapped =
+        wrapping_apply(core, ctx, &(Caller){ .role = ROLE_OPERATOR }, wrapping, id, &key, error);
     if (!wrapped)
         return NULL;
     OrgRow *row = g_new(OrgRow, 1);
-    *row = (OrgRow){ *id, g_strdup(name), wrapped, clock_wall_us() };
+    *row = (OrgRow){ *id,
+                     g_strdup(name),
+                     wrapped,
+                     clock_wall_us(),
+                     g_strdup(wrapping.provider),
+                     g_strdup(wrapping.key_name) };
     return row;
 }
 
@@ -45,8 +45,11 @@ OrgRow *org_row_new(Core *core, const Uuid *id, const char *name, GError **error
 static bool first_start(Core *core, GError **error)
 {
     Uuid default_org = uuid_random();
-    g_autoptr(OrgRow) system_row = org_row_new(core, &system_org, "system", error);
-    g_autoptr(OrgRow) default_row = system_row ? org_row_new(core, &default_org, "default", error) : NULL;
+    g_autoptr(OrgRow) system_row =
+        org_row_new(core, ctx_background(), &system_org, "system", WRAPPING_KEY_DEFAULT, error);
+    g_autoptr(OrgRow) default_row =
+        system_row ? org_row_new(core, ctx_background(), &default_org, "default", WRAPPING_KEY_DEFAULT, error)
+                   : NULL;
     ApiKeyRow key_row;
     if (!default_row || !api_key_make_first(core, &default_org, &key_row, error))
         return false;
@@ -56,23 +59,25 @@ static bool first_start(Core *core, GError **error)
            api_key_row_insert(txn, &key_row, error) && txn_commit(txn, error);
 }
 
-static OrgRow *read_org(Core *core, const Ctx *ctx, const Uuid *org, GError **error)
+OrgRow *org_read(Core *core, const Ctx *ctx, const Uuid *org, GError **error)
 {
     g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
     return txn ? org_row_get(txn, org, error) : NULL;
 }
 
-static bool unwrap_key(Core *core, const Ctx *ctx, const Uuid *org, Key *key, GError **error)
+GPtrArray *orgs_read_all(Core *core, const Ctx *ctx, GError **error)
 {
-    g_autoptr(OrgRow) row = read_org(core, ctx, org, error);
-    return row && keyring_unwrap(core->keyring, ctx, org, row->wrapped_key, key, error);
+    g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
+    return txn ? org_rows_all(txn, error) : NULL;
 }
 
-static void data_key_free(void *data)
+void orgs_scrub(Core *core)
 {
-    DataKey *entry = data;
-    key_wipe(&entry->key);
-    g_free(entry);
+    Ctx bounded = ctx_with_timeout(&core->ctx, SCRUB_TIMEOUT_MS);
+    g_autoptr(GError) error = NULL;
+    if (!catalog_scrub(core->catalog, &bounded, &error) && ctx_check(&core->ctx, NULL))
+        log_warning("a key's former wrapping may stay in the catalog's log until the server stops: %s",
+                    error->message);
 }
 
 OrgKeys *orgs_open(Core *core, GError **error)
@@ -80,67 +85,50 @@ OrgKeys *orgs_open(Core *core, GError **error)
     bool exist;
     if (!orgs_exist(core->catalog, &exist, error) || (!exist && !first_start(core, error)))
         return NULL;
-    g_auto(Key) key;
-    if (!unwrap_key(core, ctx_background(), &system_org, &key, error)) {
-        fail_prefix(error, "cannot open the catalog in %s with the key file there",
-                    core->config->server.data_dir);
+    g_autoptr(OrgRow) row = org_read(core, ctx_background(), &system_org, error);
+    g_autoptr(Key) key = row ? locked_key_new(error) : NULL;
+    if (!key)
         return NULL;
-    }
-
-    OrgKeys *keys = g_new(OrgKeys, 1);
-    pthread_mutex_init(&keys->lock, NULL);
-    keys->unwrapped = g_hash_table_new_full(uuid_hash, uuid_equal, NULL, data_key_free);
-    return keys;
+    g_autoptr(GError) failure = NULL;
+    if (!keyring_unwrap(core->keyring, ctx_background(), WRAPPING_KEY_DEFAULT, &system_org, row->wrapped_key,
+                        key, &failure))
+        return fail_null(error, BERTH_ERROR_CORRUPT,
+                         "cannot open the catalog in %s with the key file there: %s",
+                         core->config->server.data_dir, failure->message);
+    return key_cache_new(core);
 }
 
 void orgs_close(OrgKeys *keys)
 {
-    g_hash_table_unref(keys->unwrapped);
-    pthread_mutex_destroy(&keys->lock);
-    g_free(keys);
+    key_cache_free(keys);
 }
 
-static bool data_key(Core *core, const Ctx *ctx, const Uuid *org, Key *key, GError **error)
+bool org_check_key(Core *core, const Ctx *ctx, const Uuid *org, GError **error)
 {
-    OrgKeys *keys = core->org_keys;
-    {
-        hold_lock(&keys->lock);
-        const DataKey *known = g_hash_table_lookup(keys->unwrapped, org);
-        if (known) {
-            *key = known->key;
-            return true;
-        }
-    }
-    if (!unwrap_key(core, ctx, org, key, error))
-        return false;
-
-    DataKey *entry = g_new(DataKey, 1);
-    entry->org = *org;
-    entry->key = *key;
-    hold_lock(&keys->lock);
-    g_hash_table_replace(keys->unwrapped, &entry->org, entry);
-    return true;
+    return key_cache_get(core->org_keys, ctx, org, NULL, error);
 }
 
 GBytes *org_seal(Core *core, const Ctx *ctx, const Uuid *org, const char *purpose, const void *data,
                  size_t size, GError **error)
 {
     g_auto(Key) key;
-    return data_key(core, ctx, org, &key, error) ? crypto_seal(&key, purpose, data, size) : NULL;
+    return key_cache_get(core->org_keys, ctx, org, &key, error) ? crypto_seal(&key, purpose, data, size)
+                                                                : NULL;
 }
 
 GBytes *org_open(Core *core, const Ctx *ctx, const Uuid *org, const char *purpose, GBytes *sealed,
                  GError **error)
 {
     g_auto(Key) key;
-    return data_key(core, ctx, org, &key, error) ? crypto_open(&key, purpose, sealed, error) : NULL;
+    return key_cache_get(core->org_keys, ctx, org, &key, error) ? crypto_open(&key, purpose, sealed, error)
+                                                                : NULL;
 }
 
 bool org_derive_key(Core *core, const Ctx *ctx, const Uuid *org, const char *purpose, Key *derived,
                     GError **error)
 {
     g_auto(Key) key;
-    if (!data_key(core, ctx, org, &key, error))
+    if (!key_cache_get(core->org_keys, ctx, org, &key, error))
         return false;
     Digest digest = crypto_hmac(&key, purpose, strlen(purpose));
     memcpy(derived, &digest, sizeof *derived);

@@ -3,9 +3,8 @@
 
 #include "base/crypto.h"
 #include "catalog/organizations.h"
-#include "core/core.h"
-
-typedef struct OrgKeys OrgKeys;
+#include "core/key_cache.h"
+#include "keys/keyring.h"
 
 /* Whether the catalog holds wrapped keys. If it does, the keyring must not make a new wrapping key. */
 bool orgs_exist(Catalog *catalog, bool *exist, GError **error);
@@ -17,9 +16,18 @@ OrgKeys *orgs_open(Core *core, GError **error);
 void orgs_close(OrgKeys *keys);
 
 /* A new organization with a new data key, for the caller to insert. */
-OrgRow *org_row_new(Core *core, const Uuid *id, const char *name, GError **error);
+OrgRow *org_row_new(Core *core, const Ctx *ctx, const Uuid *id, const char *name, WrappingKey wrapping,
+                    GError **error);
+/* Each in a transaction of its own. */
+OrgRow *org_read(Core *core, const Ctx *ctx, const Uuid *org, GError **error);
+GPtrArray *orgs_read_all(Core *core, const Ctx *ctx, GError **error);
+/* After a wrapped key has been replaced or destroyed, so that the catalog's files keep no copy. */
+void orgs_scrub(Core *core);
 
-/* crypto_seal() and crypto_open() under the organization's data key. Do not call them in a transaction. */
+/* The rest fail with REVOKED, or with UNAVAILABLE while the key's provider is away. Do not call them in a
+ * transaction. */
+bool org_check_key(Core *core, const Ctx *ctx, const Uuid *org, GError **error);
+/* crypto_seal() and crypto_open() under the organization's data key. */
 GBytes *org_seal(Core *core, const Ctx *ctx, const Uuid *org, const char *purpose, const void *data,
                  size_t size, GError **error);
 GBytes *org_open(Core *core, const Ctx *ctx, const Uuid *org, const char *purpose, GBytes *sealed,

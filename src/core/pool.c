@@ -120,6 +120,23 @@ void pools_retire(Pools *pools, const Base *base)
     bell_ring(&pools->bell);
 }
 
+void pools_retire_org(Pools *pools, const Uuid *org)
+{
+    hold_lock(&pools->lock);
+    for (guint i = 0; pools->orders && i < pools->orders->len; i++) {
+        PoolOrder *order = pools->orders->pdata[i];
+        if (uuid_equal(&order->org, org))
+            g_clear_pointer(&order->base, base_unref);
+    }
+    for (guint i = 0; i < pools->all->len; i++) {
+        Pool *pool = pools->all->pdata[i];
+        if (uuid_equal(&pool->base->org, org)) {
+            pool->retired = true;
+            bell_ring(&pools->bell);
+        }
+    }
+}
+
 void pools_expect(Pools *pools, Base *base)
 {
     hold_lock(&pools->lock);

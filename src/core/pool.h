@@ -33,6 +33,8 @@ GPtrArray *pools_bases(Pools *pools);
 /* The first empties a pool. The second fills one as though it had just been used. */
 void pools_retire(Pools *pools, const Base *base);
 void pools_expect(Pools *pools, Base *base);
+/* Empties the pools of an organization's templates, standing ones too. */
+void pools_retire_org(Pools *pools, const Uuid *org);
 
 typedef struct {
     Base *base;

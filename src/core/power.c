@@ -6,6 +6,7 @@
 #include "core/expiry.h"
 #include "core/gateways.h"
 #include "core/internal.h"
+#include "core/key_cache.h"
 #include "core/placement.h"
 #include "core/pressure.h"
 #include "core/prime.h"
@@ -100,6 +101,13 @@ bool power_suspend(Operation *operation, const Ctx *ctx, bool memory, GError **e
         return operation_succeed(operation, error);
     sandbox_show_state(operation->sandbox, SANDBOX_SUSPENDING);
     return suspend(operation, ctx, memory, SAVE_SYNC_MS, "the sandbox was suspended", error);
+}
+
+bool power_suspend_for_good(Operation *operation, const Ctx *ctx, const char *reason, GError **error)
+{
+    g_autoptr(Machine) machine = sandbox_machine(operation->sandbox);
+    sandbox_show_state(operation->sandbox, SANDBOX_SUSPENDING);
+    return freeze(operation, ctx, machine, 0, error) && suspend(operation, ctx, true, 0, reason, error);
 }
 
 static bool has_machine(const SandboxRow *row)
@@ -241,9 +249,16 @@ static bool wake_for_use_work(Operation *operation, const Ctx *ctx, void *data, 
     return woken;
 }
 
+void power_wake_unless_held(Core *core, Sandbox *sandbox)
+{
+    chore_start(core, sandbox, (OperationPlan){ OPERATION_WAKE, wake_for_use_work, .chore = "wake" });
+}
+
 Machine *power_machine_for_use(Core *core, const Ctx *ctx, Sandbox *sandbox, GError **error)
 {
     for (;;) {
+        if (!key_cache_check_not_revoked(core->org_keys, sandbox_org(sandbox), error))
+            return NULL;
         g_autoptr(GError) refusal = NULL;
         g_autoptr(Latch) change = NULL;
         g_autoptr(Machine) machine = sandbox_running_machine(sandbox, &change, &refusal);

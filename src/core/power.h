@@ -12,9 +12,14 @@ Machine *power_machine_for_use(Core *core, const Ctx *ctx, Sandbox *sandbox, GEr
 void power_suspend_idle(Core *core, Sandbox *sandbox, int64_t active_us);
 void power_suspend_for_memory(Core *core, Sandbox *sandbox);
 
+/* In the background, as a use would. */
+void power_wake_unless_held(Core *core, Sandbox *sandbox);
+
 /* Lets a paused guest run, and sets its clock. */
 bool power_resume(Machine *machine, const Ctx *ctx, GError **error);
 
 /* These two are the rest of an operation's work. Without `memory` only the disk is saved, or started from. */
 bool power_suspend(Operation *operation, const Ctx *ctx, bool memory, GError **error);
 bool power_wake(Operation *operation, const Ctx *ctx, bool memory, GError **error);
+/* For one that has a machine. The guest is not asked to do anything, and stays paused if this fails. */
+bool power_suspend_for_good(Operation *operation, const Ctx *ctx, const char *reason, GError **error);

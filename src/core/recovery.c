@@ -1,6 +1,7 @@
 #include "core/recovery.h"
 
 #include "core/internal.h"
+#include "core/orgs.h"
 #include "core/placement.h"
 #include "core/pool.h"
 
@@ -60,7 +61,8 @@ static void restart(Operation *operation, const Ctx *ctx, const char *reason)
         return;
     }
     /* If it is only that now is a bad time, its next use wakes it. */
-    if (error_is(error, BERTH_ERROR_CAPACITY) || !ctx_check(ctx, NULL)) {
+    if (error_is(error, BERTH_ERROR_CAPACITY) || !ctx_check(ctx, NULL) ||
+        !org_check_key(operation->core, ctx, &draft->org, NULL)) {
         leave_suspended(operation, reason, false);
         return;
     }
@@ -68,6 +70,7 @@ static void restart(Operation *operation, const Ctx *ctx, const char *reason)
     leave_failed(operation, reason, why_not);
 }
 
+/* With no Ctx, it is not started again. */
 static void recover(Operation *operation, const Ctx *ctx, const char *reason, bool final)
 {
     const SandboxRow *draft = operation->draft;
@@ -78,11 +81,18 @@ static void recover(Operation *operation, const Ctx *ctx, const char *reason, bo
         leave_failed(operation, reason, "it had no snapshot to recover from");
     else if (draft->held || draft->on_failure == ON_FAILURE_SUSPEND)
         leave_suspended(operation, reason, true);
+    else if (!ctx)
+        leave_suspended(operation, reason, false);
     else if (!may_recover(operation->sandbox))
         leave_failed(operation, reason,
                      "it has been recovered too often lately, so wake it or roll it back to go on");
     else
         restart(operation, ctx, reason);
+}
+
+void recovery_without_key(Operation *operation, const char *reason)
+{
+    recover(operation, NULL, reason, false);
 }
 
 static bool runs_on(Sandbox *sandbox, const Machine *machine)

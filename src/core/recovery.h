@@ -11,3 +11,5 @@ OperationPlan recovery_plan(Machine *machine);
 void recovery_machine_ended(Core *core, Machine *machine);
 /* For a sandbox whose keeper was not there when the server started. */
 void recovery_machine_missing(Core *core, Sandbox *sandbox);
+/* For the holder of its turn: ends its machine, and leaves it at its last snapshot. */
+void recovery_without_key(Operation *operation, const char *reason);

@@ -109,6 +109,11 @@ const Uuid *sandbox_id(const Sandbox *sandbox)
     return &sandbox->id;
 }
 
+const Uuid *sandbox_org(const Sandbox *sandbox)
+{
+    return &sandbox->org;
+}
+
 Latch *sandbox_doomed(const Sandbox *sandbox)
 {
     return sandbox->doomed;

@@ -25,6 +25,7 @@ void sandbox_unref(Sandbox *sandbox);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Sandbox, sandbox_unref)
 
 const Uuid *sandbox_id(const Sandbox *sandbox);
+const Uuid *sandbox_org(const Sandbox *sandbox);
 /* A copy of its row as it was last recorded. */
 SandboxRow *sandbox_row(Sandbox *sandbox);
 /* The same, but in the state that it is passing through, if any. */
@@ -49,7 +50,8 @@ typedef struct {
     int64_t sampled_us;  /* housekeeping's, on the wall clock */
     GArray *samples;     /* samples.c's */
     _Atomic bool rolling, being_evicted;
-    int64_t recoveries_us[RECOVERIES_MAX]; /* the latest, oldest first; for the holder of the turn */
+    _Atomic bool being_locked_out, wakes_with_key; /* revocation.c's */
+    int64_t recoveries_us[RECOVERIES_MAX];         /* the latest, oldest first; for the holder of the turn */
 } SandboxNotes;
 
 SandboxNotes *sandbox_notes(Sandbox *sandbox);

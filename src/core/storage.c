@@ -37,7 +37,13 @@ static GArray *open_roots(void *core, const Ctx *ctx, GError **error)
         RootRow *row = rows->pdata[i];
         StoreRoot *root = &g_array_index(roots, StoreRoot, i);
         root->name = g_steal_pointer(&row->name);
-        if (!root_open(core, ctx, &row->org, row->root, &root->key, error)) {
+        root->org = row->org;
+        g_autoptr(GError) failure = NULL;
+        if (root_open(core, ctx, &row->org, row->root, &root->key, &failure))
+            continue;
+        root->locked = error_is(failure, BERTH_ERROR_REVOKED) || error_is(failure, BERTH_ERROR_UNAVAILABLE);
+        if (!root->locked) {
+            fail_with(error, failure);
             fail_prefix(error, "%s", root->name);
             return NULL;
         }

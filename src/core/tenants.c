@@ -31,7 +31,7 @@ static bool insert(Core *core, const Ctx *ctx, const OrgRow *row, GError **error
                : fail_with(error, failure);
 }
 
-TenantRow *tenant_create(Core *core, const Ctx *ctx, const char *name, GError **error)
+TenantRow *tenant_create(Core *core, const Ctx *ctx, const char *name, WrappingKey wrapping, GError **error)
 {
     if (!is_name(name) || g_str_equal(name, TENANT_SELF)) {
         fail_field(error, BERTH_ERROR_INVALID, "name",
@@ -41,7 +41,7 @@ TenantRow *tenant_create(Core *core, const Ctx *ctx, const char *name, GError **
         return NULL;
     }
     Uuid id = uuid_random();
-    g_autoptr(OrgRow) row = org_row_new(core, &id, name, error);
+    g_autoptr(OrgRow) row = org_row_new(core, ctx, &id, name, wrapping, error);
     if (!row || !insert(core, ctx, row, error))
         return NULL;
     TenantRow *tenant = g_new(TenantRow, 1);

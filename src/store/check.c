@@ -121,7 +121,6 @@ bool store_check(Store *store, const Ctx *ctx, StoreRootsFunc *roots, void *data
     g_autoptr(GArray) all = roots(data, ctx, error);
     if (!all)
         return false;
-    report->roots = all->len;
 
     g_autoptr(Reader) reader = reader_new_for(store, READING_ORIGINALS);
     g_autoptr(GHashTable) whole = chunk_set_new();
@@ -133,8 +132,12 @@ bool store_check(Store *store, const Ctx *ctx, StoreRootsFunc *roots, void *data
     g_autofree void *buffer = g_malloc(CHUNK_MAX_BYTES);
     Checker checker = { reader, ctx, report, whole, sound, packs, buffer, unsound, noted, problems };
 
-    for (guint i = 0; i < all->len; i++)
-        if (!check_root(&checker, &g_array_index(all, StoreRoot, i), roots, data, error))
+    for (guint i = 0; i < all->len; i++) {
+        const StoreRoot *root = &g_array_index(all, StoreRoot, i);
+        report->locked_roots += root->locked;
+        report->roots += !root->locked;
+        if (!root->locked && !check_root(&checker, root, roots, data, error))
             return false;
+    }
     return true;
 }

@@ -39,7 +39,7 @@ static bool mark(Collection *collection, const GArray *roots, GHashTable *marked
     Marker marker = { reader, collection->ctx, marked, followed };
     for (guint i = 0; i < roots->len; i++) {
         const StoreRoot *root = &g_array_index(roots, StoreRoot, i);
-        if (!mark_link(&marker, &(Link){ root->key, LINK_TO_MANIFEST }, error))
+        if (!root->locked && !mark_link(&marker, &(Link){ root->key, LINK_TO_MANIFEST }, error))
             return fail_prefix(error, "nothing can be collected while %s cannot be read", root->name);
     }
     return true;
@@ -81,14 +81,16 @@ static bool sweep_pack(Collection *collection, PackRow *pack, GHashTable *marked
     return true;
 }
 
-static bool sweep(Collection *collection, GHashTable *marked, GError **error)
+static bool sweep(Collection *collection, GHashTable *marked, GHashTable *spared, GError **error)
 {
     g_autoptr(GPtrArray) packs = collection_list_packs(collection, error);
     g_autoptr(GPtrArray) emptied = g_ptr_array_new();
     const uint64_t *forgotten = &collection->report->chunks_removed;
     uint64_t due = *forgotten + FORGOTTEN_PER_DELETION;
     for (guint i = 0; packs && i < packs->len; i++) {
-        if (!sweep_pack(collection, packs->pdata[i], marked, emptied, error))
+        PackRow *pack = packs->pdata[i];
+        if (!g_hash_table_contains(spared, &pack->org) &&
+            !sweep_pack(collection, pack, marked, emptied, error))
             return false;
         if (*forgotten < due)
             continue;
@@ -99,11 +101,29 @@ static bool sweep(Collection *collection, GHashTable *marked, GError **error)
     return packs && collection_delete_empty(collection, emptied, error);
 }
 
+/* A set that borrows from `roots`. */
+static GHashTable *orgs_to_spare(GArray *roots)
+{
+    static Uuid system_org;
+    GHashTable *orgs = g_hash_table_new(uuid_hash, uuid_equal);
+    for (guint i = 0; i < roots->len; i++) {
+        StoreRoot *root = &g_array_index(roots, StoreRoot, i);
+        if (root->locked) {
+            g_hash_table_add(orgs, &root->org);
+            g_hash_table_add(orgs, &system_org);
+        }
+    }
+    return orgs;
+}
+
 static bool mark_and_sweep(Collection *collection, StoreRootsFunc *roots, void *data, GError **error)
 {
     g_autoptr(GArray) all = roots(data, collection->ctx, error);
     g_autoptr(GHashTable) marked = chunk_set_new();
-    return all && mark(collection, all, marked, error) && sweep(collection, marked, error);
+    if (!all)
+        return false;
+    g_autoptr(GHashTable) spared = orgs_to_spare(all);
+    return mark(collection, all, marked, error) && sweep(collection, marked, spared, error);
 }
 
 static bool begin(Collection *collection, GError **error)

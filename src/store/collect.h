@@ -7,6 +7,10 @@
 typedef struct {
     Key key;
     char *name; /* for messages: "snapshot snap_..." */
+    /* Its organization's key is not to be had, so `key` is zero and what it reaches is unknown. That may be
+     * any chunk of its own organization or of the system's, so none of those is collected. */
+    bool locked;
+    Uuid org;
 } StoreRoot;
 
 /* Gives every root, as one transaction saw them, in an array of StoreRoot that clears its elements.
@@ -35,6 +39,7 @@ bool store_collect(Store *store, const Ctx *ctx, StoreRootsFunc *roots, void *da
 
 typedef struct {
     uint64_t roots, chunks, packs, bytes;
+    uint64_t locked_roots; /* which were not checked, and do not count as roots */
     uint64_t problem_count;
     GPtrArray *problems; /* the first few: a line for each bad chunk or pack and each root that needs it */
 } CheckReport;

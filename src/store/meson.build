@@ -5,7 +5,6 @@ store_sources = files(
   'check.c',
   'collect.c',
   'collection.c',
-  'keyring.c',
   'links.c',
   'manifest.c',
   'node.c',

@@ -161,7 +161,7 @@ static inline StoreWriter *site_writer(Site *site, uint8_t org)
 
 static inline void *root_read(DbRow *from)
 {
-    StoreRoot *root = g_new(StoreRoot, 1);
+    StoreRoot *root = g_new0(StoreRoot, 1);
     root->name = db_read_text(from);
     db_read_blob(from, &root->key, sizeof root->key);
     return root;

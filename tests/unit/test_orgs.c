@@ -65,6 +65,7 @@ static void log_in(Fixture *fixture)
 
 static void set_up(Fixture *fixture, const void *data)
 {
+    fixture->config.keys.lifetime_ms = MS_PER_MINUTE;
     fixture->config.server.data_dir = g_dir_make_tmp("berth-orgs-XXXXXX", NULL);
     g_assert_true(start(fixture, NULL));
     log_in(fixture);

@@ -119,8 +119,15 @@ static bool serve(Core *core, HttpExchange *http, Access *access)
 void envd_serve(Core *core, HttpExchange *http, const Uuid *sandbox)
 {
     Access access;
-    if (!access_find(core, http_exchange_ctx(http), sandbox, &access, NULL) || !serve(core, http, &access))
+    g_autoptr(GError) error = NULL;
+    if (access_find(core, http_exchange_ctx(http), sandbox, &access, &error) && serve(core, http, &access))
+        return;
+    if (!error || error_is(error, BERTH_ERROR_NOT_FOUND)) {
         port_proxy_refuse_missing(http, &(PortHost){ *sandbox, ENVD_PORT });
+        return;
+    }
+    int status = e2b_wording(error)->status;
+    e2b_respond(http, status, e2b_error_json(status, error->message));
 }
 
 bool envd_serve_signed(Core *core, HttpExchange *http)

@@ -20,6 +20,7 @@ static const Wording wordings[] = {
     [BERTH_ERROR_IDEMPOTENCY] = { 409, 400, "failed_precondition" },
     [BERTH_ERROR_PRECONDITION] = { 412, 400, "failed_precondition" },
     [BERTH_ERROR_NO_SPACE] = { 507, 400, "failed_precondition" },
+    [BERTH_ERROR_REVOKED] = { 412, 400, "failed_precondition" },
     [BERTH_ERROR_RATE_LIMITED] = { 429, 429, "resource_exhausted" },
     [BERTH_ERROR_QUOTA] = { 429, 429, "resource_exhausted" },
     [BERTH_ERROR_INTERNAL] = { 500, 500, "internal" },

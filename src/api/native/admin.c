@@ -20,6 +20,7 @@ static bool check_store(Request *request, GError **error)
     json_t *json = json_pack("{s:b, s:o}", "ok", report.problem_count == 0, "problems", problems);
     put_count(json, "problem_count", report.problem_count);
     put_count(json, "roots", report.roots);
+    put_count(json, "locked_roots", report.locked_roots);
     put_count(json, "chunks", report.chunks);
     put_count(json, "packs", report.packs);
     put_count(json, "size_bytes", report.bytes);

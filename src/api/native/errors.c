@@ -17,6 +17,7 @@ static const ErrorWording wordings[] = {
     [BERTH_ERROR_IDEMPOTENCY] = { 409, "idempotency_conflict" },
     [BERTH_ERROR_PRECONDITION] = { 412, "failed_precondition" },
     [BERTH_ERROR_NO_SPACE] = { 412, "failed_precondition", .reason = "no_space" },
+    [BERTH_ERROR_REVOKED] = { 412, "failed_precondition", .reason = "key_revoked" },
     [BERTH_ERROR_RATE_LIMITED] = { 429, "rate_limited", .retryable = true },
     [BERTH_ERROR_QUOTA] = { 429, "quota_exceeded" },
     [BERTH_ERROR_INTERNAL] = { 500, "internal" },

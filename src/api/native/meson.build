@@ -11,6 +11,7 @@ native_api_dep = declare_dependency(
     'builds.c',
     'command_fields.c',
     'commands.c',
+    'encryption_keys.c',
     'errors.c',
     'events.c',
   'exec_reply.c',

@@ -1,4 +1,5 @@
 /* The routes of organizations and their API keys. */
+#include "api/native/encryption_keys.h"
 #include "api/native/page.h"
 #include "api/native/routes.h"
 #include "api/native/values.h"
@@ -16,9 +17,13 @@ static json_t *tenant_item(const void *item, ListPosition *position)
 static bool create_organization(Request *request, GError **error)
 {
     const char *name = NULL;
-    if (!field_require(request->body, "name", error) || !field_string(request->body, "name", &name, error))
+    json_t *own_key = NULL;
+    WrappingKey wrapping = WRAPPING_KEY_DEFAULT;
+    if (!field_require(request->body, "name", error) || !field_string(request->body, "name", &name, error) ||
+        !field_object(request->body, "encryption_key", &own_key, error) ||
+        (own_key && !field_wrapping_key(request->body, "encryption_key", &wrapping, error)))
         return false;
-    g_autofree TenantRow *row = tenant_create(request->core, request->ctx, name, error);
+    g_autofree TenantRow *row = tenant_create(request->core, request->ctx, name, wrapping, error);
     return row && request_reply(request, 201, tenant_item(row, &(ListPosition){ 0 }));
 }
 

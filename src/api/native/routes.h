@@ -57,6 +57,7 @@ extern const Route limit_routes[];
 extern const Route backup_routes[];
 extern const Route pool_routes[];
 extern const Route profile_routes[];
+extern const Route encryption_key_routes[];
 extern const Route command_routes[];
 extern const Route attach_routes[];
 extern const Route process_routes[];

@@ -11,10 +11,12 @@ class Organization:
     """A new organization on a server. `api` is a client with an admin's key. As a context manager, it deletes
     its sandboxes at the end."""
 
-    def __init__(self, server, name=None):
+    def __init__(self, server, name=None, **fields):
         self.server = server
         self.name = name or f"org-{uuid.uuid4()}"
-        self.id = expect(server.api.post("/v1/admin/organizations", json={"name": self.name}), 201)["id"]
+        self.id = expect(server.api.post("/v1/admin/organizations", json={"name": self.name, **fields}), 201)[
+            "id"
+        ]
         self.path = f"/v1/admin/organizations/{self.id}"
         self._clients = ExitStack()
         self.api = self.client("admin")
@@ -28,6 +30,12 @@ class Organization:
             self.api.base_url = self.server.url
             for sandbox in self.api.list_all("/v1/sandboxes"):
                 Sandbox(self.api, sandbox["id"]).delete()
+
+    def remove(self):
+        """Deletes it, with all that it has, unless that has been done."""
+        with self._clients:
+            response = self.server.api.delete(self.path)
+            assert response.status_code in (200, 404), response.text
 
     def client(self, role, **fields):
         """One with a new key, which it also has as `key` and `key_id`."""

@@ -1,0 +1,83 @@
+#include "core/tenant_removal.h"
+
+#include "catalog/organizations.h"
+#include "core/internal.h"
+#include "core/key_cache.h"
+#include "core/lifecycle.h"
+#include "core/orgs.h"
+#include "core/revocation.h"
+#include "core/sandbox.h"
+#include "core/template_pools.h"
+
+static bool destroy_key(Core *core, const Uuid *org, GError **error)
+{
+    g_autoptr(Txn) txn = txn_begin(core->catalog, &core->ctx, TXN_DURABLE, error);
+    return txn && org_row_begin_deleting(txn, org, error) && txn_commit(txn, error);
+}
+
+static bool delete_sandbox(Core *core, const Sandbox *sandbox, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    OperationRow *begun = sandbox_delete(core, &core->ctx, &(Caller){ .org = *sandbox_org(sandbox) },
+                                         sandbox_id(sandbox), &failure);
+    g_autoptr(OperationRow) ended = begun ? operation_await(core, &core->ctx, begun, &failure) : NULL;
+    const GError *cause = ended ? ended->failure : failure;
+    return !cause || error_is(cause, BERTH_ERROR_NOT_FOUND) || fail_with(error, cause);
+}
+
+/* A create lists its sandbox before it asks for the key, so none that can still succeed is missed here. */
+static bool clear_away(Core *core, const Uuid *org, GError **error)
+{
+    key_cache_destroy(core->org_keys, org);
+    orgs_scrub(core);
+    g_autoptr(GError) cause = NULL;
+    fail(&cause, BERTH_ERROR_REVOKED, "the organization has been deleted");
+    revocation_unload(core, org, cause);
+
+    g_autoptr(GPtrArray) sandboxes = sandboxes_all(core->sandboxes);
+    for (guint i = 0; i < sandboxes->len; i++)
+        if (uuid_equal(sandbox_org(sandboxes->pdata[i]), org) &&
+            !delete_sandbox(core, sandboxes->pdata[i], error))
+            return false;
+    g_autoptr(Txn) txn = txn_begin(core->catalog, &core->ctx, TXN_DURABLE, error);
+    if (!txn || !org_row_delete(txn, org, error) || !txn_commit(txn, error))
+        return false;
+    template_pools_review(core->template_pools);
+    log_info("%s deleted", id_format(ID_ORG, org).text);
+    return true;
+}
+
+bool tenant_remove(Core *core, const Caller *caller, const TenantRow *tenant, GError **error)
+{
+    if (uuid_is_nil(&tenant->id) || uuid_equal(&tenant->id, &caller->org))
+        return fail(error, BERTH_ERROR_CONFLICT, "the organization %s holds %s, and cannot be deleted",
+                    tenant->name, uuid_is_nil(&tenant->id) ? "the server's own data" : "the operators' keys");
+    return destroy_key(core, &tenant->id, error) &&
+           (clear_away(core, &tenant->id, error) ||
+            fail_prefix(error, "its key has been destroyed, but delete it again to remove the rest"));
+}
+
+static void resume_main(void *data)
+{
+    Core *core = data;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GPtrArray) rows = orgs_read_all(core, &core->ctx, &error);
+    bool has_own_keys = false;
+    for (guint i = 0; !error && i < rows->len; i++) {
+        const OrgRow *row = rows->pdata[i];
+        if (org_row_is_being_deleted(row))
+            clear_away(core, &row->id, &error);
+        else
+            has_own_keys |= !g_str_equal(row->key_provider, KEY_PROVIDER_DEFAULT);
+    }
+    /* The last server may have died between rewrapping a key and this. */
+    if (has_own_keys)
+        orgs_scrub(core);
+    if (error && ctx_check(&core->ctx, NULL))
+        log_warning("cannot finish deleting organizations: %s", error->message);
+}
+
+bool tenant_removals_resume(Core *core, GError **error)
+{
+    return thread_start(core->workers, "removal", resume_main, core, error);
+}

@@ -1,0 +1,281 @@
+"""What becomes of guests and their data when a key is revoked, is unavailable, or is destroyed."""
+
+import os
+import secrets
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import e2b
+import pytest
+from harness import Server, expect, expect_error, machines
+from harness.builds import Build
+from harness.e2b_env import e2b_variables
+from harness.egress import lending, log, statuses
+from harness.keys import KeyFiles
+from harness.organizations import Organization
+from harness.server import is_alive
+from harness.waiting import wait_until
+
+HOST = "api.revocation.test"
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return KeyFiles(tmp_path_factory.mktemp("files"))
+
+
+@pytest.fixture(scope="module")
+def server(files):
+    with Server(pool_size=0, keys_lifetime="3s", key_providers_files=files.definition) as own:
+        yield own
+
+
+def org_with_key(server, files):
+    key = files.new_key()
+    org = Organization(server, encryption_key={"provider": "files", "key": key})
+    org.key = key
+    return org
+
+
+@pytest.fixture
+def org(server, files):
+    made = org_with_key(server, files)
+    yield made
+    made.remove()
+
+
+def restart(org, **settings):
+    org.server.restart(**settings)
+    org.api.base_url = org.server.url
+
+
+def expect_revoked(response):
+    expect_error(response, 412, "failed_precondition", says="key was revoked")
+
+
+def wait_for_key(org, status):
+    """Without asking about the key, which would hurry the server."""
+    wait_until(
+        lambda: org.api.put("/v1/secrets/probe", json={"value": "12345678"}).status_code == status, status
+    )
+
+
+def keep_in_memory(sandbox, text):
+    sandbox.sh("cat >/dev/shm/kept <<E\n" + text + "\nE")
+
+
+def files_with(marker, *directories):
+    """Sockets are passed over, and the holes of sparse files are read like the rest."""
+    found = subprocess.run(
+        ["grep", "-RlsF", "-D", "skip", marker, *directories], capture_output=True, text=True
+    )
+    return found.stdout.splitlines()
+
+
+def test_a_revoked_key_leaves_nothing_to_read_and_a_restored_one_brings_it_all_back(
+    server, files, org, network
+):
+    origin = network.origin(HOST)
+    marker = f"marker-{secrets.token_hex(12)}"
+    build = Build(
+        org.api,
+        "marked",
+        {"template": "base"},
+        steps=[{"type": "run", "command": f"echo {marker} | tee /home/user/built"}],
+    )
+    build.ready()
+    expect(org.api.put("/v1/secrets/token", json={"value": marker}))
+    sandbox = org.create(template="marked", env={"MARK": marker}, network_policy=lending("token", HOST))
+    assert statuses(sandbox, f"https://{HOST}/{marker}") == [200]
+    sandbox.command("echo", marker)
+    snapshot = sandbox.checkpoint()
+    sandbox.sh(f"echo {marker} >/home/user/written; sync")
+    keep_in_memory(sandbox, marker)
+    keeper = machines.keeper(server, sandbox)
+
+    with server.create() as neighbour:
+        files.revoke(org.key)
+        machines.wait_for_state(sandbox, "suspended")
+        machines.wait_gone(keeper)
+        for _ in range(2):
+            expect_revoked(org.api.post("/v1/sandboxes", json={"template": "marked"}))
+            expect_revoked(org.api.post("/v1/sandboxes", json={"snapshot": snapshot}))
+            expect_revoked(org.api.post("/v1/templates/other/builds", json={"from": {"template": "base"}}))
+            for verb in ("wake", "fork", "checkpoint"):
+                expect_revoked(sandbox.post(verb))
+            expect_revoked(sandbox.post("exec", command=["true"]))
+            expect_revoked(org.api.get(f"{sandbox.path}/files", params={"path": "/home/user/written"}))
+            expect_revoked(org.api.get(f"{sandbox.path}/egress"))
+            expect_revoked(org.api.get(f"{build.path}/logs"))
+            assert neighbour.sh("echo unmoved") == "unmoved\n"
+            expect(server.api.post("/v1/admin/store:collect"))
+            if _ == 0:
+                restart(org)
+
+    cache = Path(
+        os.environ.get("BERTH_CACHE_DIR")
+        or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "berth")
+    )
+    assert files_with(org.name, server.data_dir), "names are not encrypted, so the search must find this one"
+    assert files_with(marker, server.data_dir, cache, server.log_path) == []
+
+    files.restore(org.key)
+    wait_for_key(org, 200)
+    assert (
+        sandbox.sh("echo $MARK; cat /dev/shm/kept /home/user/built /home/user/written").split()
+        == [marker] * 4
+    )
+    assert statuses(sandbox, f"https://{HOST}/") == [200]
+    assert origin.requests[-1].headers["Authorization"] == f"Bearer {marker}"
+    assert log(sandbox)[0]["path"] == f"/{marker}"
+    assert marker in [entry["text"] for entry in build.follow()]
+
+
+def test_guests_run_on_through_an_outage(server, files, org, monkeypatch):
+    for name, value in (
+        e2b_variables(server) | {"E2B_API_KEY": org.api.key.replace("berth_", "e2b_")}
+    ).items():
+        monkeypatch.setenv(name, value)
+    sandbox = org.create()
+    client = e2b.Sandbox.connect(sandbox.id.removeprefix("sbx_").replace("-", ""))
+    keep_in_memory(sandbox, "still here")
+    keeper = machines.keeper(server, sandbox)
+    with files.away():
+        wait_for_key(org, 503)
+        for response in (
+            org.api.post("/v1/sandboxes", json={}),
+            *map(sandbox.post, ("checkpoint", "suspend", "fork")),
+        ):
+            assert expect_error(response, 503, "service_unavailable", says="encryption key")["retryable"]
+        assert client.commands.run("cat /dev/shm/kept").stdout == "still here\n"
+        expect(server.api.post("/v1/admin/store:collect"))
+        restart(org)
+        assert sandbox.sh("cat /dev/shm/kept") == "still here\n"
+    wait_for_key(org, 200)
+    sandbox.checkpoint()
+    assert is_alive(keeper)
+
+    # What was running when its key was revoked runs again by itself.
+    files.revoke(org.key)
+    machines.wait_for_state(sandbox, "suspended")
+    files.restore(org.key)
+    machines.wait_for_state(sandbox, "running")
+    assert sandbox.sh("cat /dev/shm/kept") == "still here\n"
+
+
+def rows_of(server, org):
+    """The tables that have rows of this organization, but for the audit log's, which outlives it."""
+    with closing(sqlite3.connect(f"file:{server.data_dir}/catalog.db?mode=ro", uri=True)) as catalog:
+        query = "SELECT m.name FROM sqlite_master m, pragma_table_info(m.name) c WHERE c.name = 'org'"
+        raw_id = bytes.fromhex(org.id.removeprefix("org_").replace("-", ""))
+        return [
+            table
+            for (table,) in catalog.execute(query).fetchall()
+            if not table.startswith("audit_")
+            and catalog.execute(f"SELECT 1 FROM {table} WHERE org = ?", [raw_id]).fetchone()
+        ]
+
+
+def test_deleting_an_organization_destroys_its_key_and_then_the_rest(server, files):
+    org = org_with_key(server, files)
+    expect(org.api.put("/v1/secrets/token", json={"value": "a-value-to-lose"}))
+    sandbox = org.create()
+    sandbox.checkpoint()
+    keeper = machines.keeper(server, sandbox)
+    with closing(sqlite3.connect(f"file:{server.data_dir}/catalog.db?mode=ro", uri=True)) as catalog:
+        (wrapped,) = catalog.execute(
+            "SELECT wrapped_key FROM organizations WHERE name = ?", [org.name]
+        ).fetchone()
+
+    assert expect(server.api.delete(org.path))["id"] == org.id
+    assert not is_alive(keeper)
+    assert not any(wrapped in path.read_bytes() for path in server.data_dir.glob("catalog*"))
+    expect_error(org.api.get("/v1/sandboxes"), 401, "unauthorized")
+    expect_error(server.api.get(org.path), 404, "not_found")
+    assert "packs" in rows_of(server, org)
+    expect(server.api.post("/v1/admin/store:collect"))
+    assert rows_of(server, org) == []
+    org.remove()
+
+
+@pytest.mark.slow
+def test_the_next_server_finishes_a_deletion(server, org):
+    keeper = machines.keeper(server, org.create())
+    server.stop()
+    with closing(sqlite3.connect(server.data_dir / "catalog.db")) as catalog, catalog:
+        catalog.execute(
+            "UPDATE organizations SET key_provider = NULL, wrapped_key = x'' WHERE name = ?", [org.name]
+        )
+    server.start()
+    wait_until(lambda: server.api.get(org.path).status_code == 404, "the organization to go")
+    machines.wait_gone(keeper)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unsaved", ["with no grace", "while no server runs"])
+def test_a_guest_that_cannot_be_saved_falls_back_to_its_last_snapshot(new_server, files, unsaved):
+    grace = "0s" if unsaved == "with no grace" else "60s"
+    server = new_server(
+        pool_size=0, keys_lifetime="3s", keys_grace=grace, key_providers_files=files.definition
+    )
+    org = org_with_key(server, files)
+    sandbox, never_saved = org.create(snapshot_interval=None), org.create(snapshot_interval=None)
+    keep_in_memory(sandbox, "saved")
+    snapshot = sandbox.checkpoint()
+    keep_in_memory(sandbox, "lost")
+    if unsaved == "while no server runs":
+        server.stop()
+    files.revoke(org.key)
+    if not server.running:
+        org.api.base_url = server.start().url
+    assert machines.wait_for_state(sandbox, "suspended")["recovered_from"] == snapshot
+    assert "key was revoked" in machines.reason(machines.wait_for_state(never_saved, "failed"))
+    assert not server.keepers()
+
+    files.restore(org.key)
+    wait_for_key(org, 200)
+    assert sandbox.sh("cat /dev/shm/kept") == "saved\n"
+    org.remove()
+
+
+def memory_images(server):
+    links = (os.path.realpath(fd) for fd in Path(f"/proc/{server.process.pid}/fd").iterdir())
+    return sum("memfd:memory" in link for link in links)
+
+
+@pytest.mark.slow
+def test_revocation_ends_builds_and_drops_bases_and_pools(new_server, files):
+    server = new_server(
+        pool_size=1,
+        pool_max_size=1,
+        keys_lifetime="3s",
+        server_log_level="debug",
+        key_providers_files=files.definition,
+    )
+    machines.wait_for_pool(server, 1)
+    before = set(server.keepers()), memory_images(server)
+    org = org_with_key(server, files)
+    Build(org.api, "pooled", {"template": "base"}, steps=[{"type": "run", "command": "true"}]).ready()
+    since = len(server.log())
+    expect(org.api.patch("/v1/templates/pooled", json={"pool_size": 1}))
+    machines.wait_for_pool(server, 1, since)
+    build = Build(
+        org.api, "endless", {"template": "base"}, steps=[{"type": "run", "command": "echo begun; sleep 9999"}]
+    )
+    build.await_line("begun")
+    assert memory_images(server) > before[1]
+
+    files.revoke(org.key)
+    wait_until(
+        lambda: (set(server.keepers()), memory_images(server)) == before, "its machines and bases to go"
+    )
+    wait_until(lambda: build.get()["state"] == "canceled", "the build's end")
+    assert "key was revoked" in build.get()["failure"]["message"]
+
+    since = len(server.log())
+    files.restore(org.key)
+    machines.wait_for_pool(server, 1, since)
+    assert machines.origin(server, org.create(template="pooled")) == "the pool"
+    org.remove()
