@@ -9,6 +9,7 @@
 static const CliCommand *const groups[] = {
     &cli_admin_org,      //
     &cli_admin_api_key,  //
+    &cli_admin_key,      //
     &cli_admin_quota,    //
     &cli_admin_ceiling,  //
     &cli_admin_usage,    //
@@ -18,14 +19,6 @@ static const CliCommand *const groups[] = {
     &cli_admin_profile,  //
     &cli_admin_backup,   //
     &cli_admin_restore,  //
-    &cli_admin_store,    //
-    &cli_admin_org,      //
-    &cli_admin_api_key,  //
-    &cli_admin_quota,    //
-    &cli_admin_ceiling,  //
-    &cli_admin_usage,    //
-    &cli_admin_audit,    //
-    &cli_admin_key,      //
     &cli_admin_store,    //
     NULL,
 };
