@@ -20,6 +20,7 @@ from harness.builds import upload
 from harness.cli import Cli
 from harness.keys import KeyCommand, KeyFiles, Kms, SoftHsm
 from harness.organizations import Organization
+from harness.services import Postgres
 from harness.waiting import wait_until
 
 
@@ -282,6 +283,42 @@ def test_a_kill_during_a_move_loses_nothing(server, providers, new_org):
     server.start()
     assert key_of(org)["provider"] == "files"
     assert locked_roots(server) == 0
+
+
+@pytest.mark.slow
+def test_a_provider_that_hangs_is_given_up_on(providers, new_org):
+    command = providers.command
+    org = new_org("command", command.new_key())
+    command.stall.touch()
+    response = org.server.api.post(f"{org.path}/encryption-key:rotate")
+    command.stall.unlink()
+    expect_error(response, 503, "service_unavailable", says="command is unavailable")
+    assert key_of(org)["state"] == "active"
+
+
+@pytest.mark.fleet
+def test_with_the_catalog_in_postgresql(providers):
+    files = providers.files
+    with (
+        Postgres() as postgres,
+        Server(
+            first_start=True,
+            pool_size=0,
+            catalog_url=postgres.new_database(),
+            key_providers_files=files.definition,
+        ) as server,
+    ):
+        org, key = Organization(server), files.new_key()
+        expect(store_secret(org))
+        expect(choose(org, "files", key))
+        assert expect(server.api.post("/v1/admin/wrapping-key:rotate")) == {
+            "key_added": False,
+            "rewrapped": 2,
+        }
+        files.revoke(key)
+        assert key_of(org)["state"] == "revoked"
+        org.remove()
+        expect_error(server.api.get(org.path), 404, "not_found")
 
 
 def test_the_servers_own_key_is_rotated(server, new_org):

@@ -8,11 +8,12 @@ from contextlib import closing
 from pathlib import Path
 
 import e2b
+import psutil
 import pytest
 from harness import Server, expect, expect_error, machines
 from harness.builds import Build
 from harness.e2b_env import e2b_variables
-from harness.egress import lending, log, statuses
+from harness.egress import allowing, hold_open, lending, log, statuses
 from harness.keys import KeyFiles
 from harness.organizations import Organization
 from harness.server import is_alive
@@ -99,7 +100,7 @@ def test_a_revoked_key_leaves_nothing_to_read_and_a_restored_one_brings_it_all_b
         files.revoke(org.key)
         machines.wait_for_state(sandbox, "suspended")
         machines.wait_gone(keeper)
-        for _ in range(2):
+        for restarts in (True, False):
             expect_revoked(org.api.post("/v1/sandboxes", json={"template": "marked"}))
             expect_revoked(org.api.post("/v1/sandboxes", json={"snapshot": snapshot}))
             expect_revoked(org.api.post("/v1/templates/other/builds", json={"from": {"template": "base"}}))
@@ -111,7 +112,7 @@ def test_a_revoked_key_leaves_nothing_to_read_and_a_restored_one_brings_it_all_b
             expect_revoked(org.api.get(f"{build.path}/logs"))
             assert neighbour.sh("echo unmoved") == "unmoved\n"
             expect(server.api.post("/v1/admin/store:collect"))
-            if _ == 0:
+            if restarts:
                 restart(org)
 
     cache = Path(
@@ -214,9 +215,9 @@ def test_the_next_server_finishes_a_deletion(server, org):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("unsaved", ["with no grace", "while no server runs"])
+@pytest.mark.parametrize("unsaved", ["with no grace", "while no server runs", "with its VMM stuck"])
 def test_a_guest_that_cannot_be_saved_falls_back_to_its_last_snapshot(new_server, files, unsaved):
-    grace = "0s" if unsaved == "with no grace" else "60s"
+    grace = "0s" if unsaved == "with no grace" else "2s"
     server = new_server(
         pool_size=0, keys_lifetime="3s", keys_grace=grace, key_providers_files=files.definition
     )
@@ -227,6 +228,9 @@ def test_a_guest_that_cannot_be_saved_falls_back_to_its_last_snapshot(new_server
     keep_in_memory(sandbox, "lost")
     if unsaved == "while no server runs":
         server.stop()
+    if unsaved == "with its VMM stuck":
+        for each in (sandbox, never_saved):
+            machines.vmm(server, each).suspend()
     files.revoke(org.key)
     if not server.running:
         org.api.base_url = server.start().url
@@ -237,6 +241,34 @@ def test_a_guest_that_cannot_be_saved_falls_back_to_its_last_snapshot(new_server
     files.restore(org.key)
     wait_for_key(org, 200)
     assert sandbox.sh("cat /dev/shm/kept") == "saved\n"
+    org.remove()
+
+
+@pytest.mark.slow
+def test_the_network_is_cut_before_the_guest_can_be_saved(new_server, files, network):
+    server = new_server(
+        pool_size=0, keys_lifetime="3s", keys_grace="1h", key_providers_files=files.definition
+    )
+    org = org_with_key(server, files)
+    network.tcp(HOST, port=7000)
+    sandbox = org.create(network_policy=allowing(HOST, ports=[7000]))
+    hold_open(sandbox, HOST, 7000)
+    keeper, vmm = machines.keeper(server, sandbox), machines.vmm(server, sandbox)
+
+    def connections():
+        return [
+            each
+            for each in psutil.net_connections("tcp")
+            if each.raddr and each.raddr.port == 7000 and each.status == "ESTABLISHED"
+        ]
+
+    assert connections()
+    vmm.suspend()
+    files.revoke(org.key)
+    wait_until(lambda: not connections(), "its connection to be reset")
+    assert is_alive(keeper)
+    vmm.resume()
+    assert machines.wait_for_state(sandbox, "suspended")["recovered_from"] is None
     org.remove()
 
 
