@@ -3,7 +3,7 @@
 #include "base/bell.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "core/audit_chain.h"
+#include "core/audit_detail.h"
 #include "core/internal.h"
 #include "core/orgs.h"
 
@@ -13,7 +13,6 @@
 #define RETRY_MS MS_PER_SECOND
 #define EXPIRE_INTERVAL_MS MS_PER_MINUTE
 #define LASTING_US US_PER_SECOND
-#define SEAL_TIMEOUT_MS (2 * MS_PER_SECOND)
 #define FLUSH_TIMEOUT_MS (10 * MS_PER_SECOND)
 /* What cannot be refused may take as much again. */
 #define BACKLOG_MAX_BYTES (32 * MIB)
@@ -32,6 +31,7 @@ struct AuditCall {
 struct Audit {
     Core *core;
     AuditChains chains;
+    LateDetails *late;
     Bell bell;
     Gate turn, checks; /* one at a time stores drafts, so that they keep their order; and one verifies */
 
@@ -160,17 +160,30 @@ bool audit_flush(Core *core, const Ctx *ctx, GError **error)
 static bool stay_awake(Audit *audit)
 {
     hold_lock(&audit->lock);
-    return audit->awake = audit->young.length > 0 || audit->waiting.length > 0 || audit->lost;
+    return audit->awake = audit->young.length > 0 || audit->waiting.length > 0 || audit->lost ||
+                          late_details_are_waiting(audit->late);
+}
+
+static void enqueue_late_details(Audit *audit)
+{
+    g_autoptr(GPtrArray) drafts = late_details_catch_up(audit->late, &audit->core->ctx);
+    hold_lock(&audit->lock);
+    for (guint i = 0; i < drafts->len; i++)
+        enqueue(audit, drafts->pdata[i]);
 }
 
 static void writer_main(void *data)
 {
     Audit *audit = data;
     const Ctx *ctx = &audit->core->ctx;
-    int64_t expire_us = 0, wait_ms;
+    int64_t expire_us = 0, catch_up_us = 0, wait_ms;
     bool failing = false;
     do {
         g_autoptr(GError) error = NULL;
+        if (clock_monotonic_us() >= catch_up_us) {
+            enqueue_late_details(audit);
+            catch_up_us = clock_monotonic_us() + RETRY_MS * US_PER_MS;
+        }
         bool expiry_due = clock_monotonic_us() >= expire_us;
         if (expiry_due)
             expire_us = clock_monotonic_us() + EXPIRE_INTERVAL_MS * US_PER_MS;
@@ -182,28 +195,6 @@ static void writer_main(void *data)
         failing = !done;
         wait_ms = failing ? RETRY_MS : WRITE_INTERVAL_MS;
     } while (bell_wait(&audit->bell, ctx, stay_awake(audit) ? wait_ms : EXPIRE_INTERVAL_MS));
-}
-
-static char *purpose_of(const json_t *record)
-{
-    return g_strconcat("audit detail ", json_string_value(json_object_get(record, "detail_hash")), NULL);
-}
-
-/* The salt keeps the hash, which is in the clear, from confirming a guess at a command. */
-static void seal_detail(Core *core, const Ctx *ctx, json_t *detail, AuditDraft *draft)
-{
-    Uuid salt = uuid_random();
-    g_autoptr(json_t) salted = json_copy(detail);
-    json_object_set_new(salted, "salt", json_string(id_format_compact(&salt).text));
-    g_autofree char *text = audit_canonical(salted);
-    Digest hash = crypto_sha256(text, strlen(text));
-    json_object_set_new(draft->record, "detail_hash", json_string(digest_format(&hash).text));
-
-    Ctx brief = ctx_with_timeout(ctx, SEAL_TIMEOUT_MS);
-    g_autofree char *purpose = purpose_of(draft->record);
-    draft->sealed = org_seal(core, &brief, &draft->org, purpose, text, strlen(text), NULL);
-    if (!draft->sealed)
-        json_object_set_new(draft->record, "detail_lost", json_true());
 }
 
 static bool enter(AuditCall *call, unsigned flags, GError **error)
@@ -228,7 +219,7 @@ AuditCall *audit_begin(Core *core, const Ctx *ctx, const AuditEvent *event, GErr
     g_autoptr(AuditDraft) draft = g_new(AuditDraft, 1);
     *draft = (AuditDraft){ event->org, event->sandbox, event->key, .record = json_deep_copy(event->record) };
     if (json_object_size(event->detail) > 0)
-        seal_detail(core, ctx, event->detail, draft);
+        audit_detail_seal(core->audit->late, ctx, event->detail, draft);
     g_autofree AuditCall *call = g_new(AuditCall, 1);
     *call = (AuditCall){ core->audit, draft, clock_monotonic_us() };
     if (!enter(call, event->flags, error))
@@ -255,6 +246,8 @@ void audit_end(AuditCall *call, json_t *outcome, const Uuid *sandbox)
 
 void audit_note(Core *core, const Uuid *org, const Uuid *sandbox, const char *action)
 {
+    if (!core->audit)
+        return;
     AuditDraft *draft = audit_draft_new(org, sandbox, action);
     hold_lock(&core->audit->lock);
     enqueue(core->audit, draft);
@@ -297,23 +290,6 @@ static GPtrArray *read_rows(Core *core, const Ctx *ctx, const Uuid *org, const A
     return txn ? audit_rows_list(txn, org, filter, error) : NULL;
 }
 
-/* An outage fails the read, or an export would silently lack what is only a retry away. */
-static bool add_detail(Core *core, const Ctx *ctx, const AuditRow *row, json_t *entry, bool *key_is_gone,
-                       GError **error)
-{
-    g_autofree char *purpose = purpose_of(entry);
-    g_autoptr(GError) failure = NULL;
-    g_autoptr(GBytes) plain =
-        row->sealed && !*key_is_gone ? org_open(core, ctx, &row->org, purpose, row->sealed, &failure) : NULL;
-    if (failure && (error_is(failure, BERTH_ERROR_UNAVAILABLE) || !ctx_check(ctx, NULL)))
-        return fail_with(error, failure);
-    *key_is_gone |= failure && !error_is(failure, BERTH_ERROR_CORRUPT);
-    json_t *detail =
-        plain ? json_loadb(g_bytes_get_data(plain, NULL), g_bytes_get_size(plain), 0, NULL) : NULL;
-    json_object_set_new(entry, "detail", detail ?: json_null());
-    return true;
-}
-
 json_t *audit_list(Core *core, const Ctx *ctx, const Uuid *org, const AuditFilter *filter, GError **error)
 {
     g_autoptr(GPtrArray) rows = read_rows(core, ctx, org, filter, error);
@@ -322,7 +298,7 @@ json_t *audit_list(Core *core, const Ctx *ctx, const Uuid *org, const AuditFilte
     for (guint i = 0; rows && i < rows->len; i++) {
         json_t *entry = audit_row_json(rows->pdata[i]);
         json_array_append_new(entries, entry);
-        if (!add_detail(core, ctx, rows->pdata[i], entry, &key_is_gone, error))
+        if (!audit_detail_open(core, ctx, rows->pdata[i], entry, &key_is_gone, error))
             return NULL;
     }
     return g_steal_pointer(&entries);
@@ -342,6 +318,7 @@ json_t *audit_verify(Core *core, const Ctx *ctx, const Uuid *org, AuditAnchor an
 static void audit_free(Audit *audit)
 {
     g_queue_clear_full(&audit->waiting, (GDestroyNotify)audit_draft_free);
+    late_details_free(audit->late);
     key_wipe(&audit->chains.key);
     bell_clear(&audit->bell);
     gate_clear(&audit->turn);
@@ -353,6 +330,7 @@ Audit *audit_open(Core *core, GError **error)
 {
     Audit *audit = g_new0(Audit, 1);
     audit->core = core;
+    audit->late = late_details_new(core);
     audit->chains = (AuditChains){ core->catalog, .lifetime_ms = core->config->audit.lifetime_ms,
                                    .max_bytes = (int64_t)(core->config->audit.max_mib * MIB) };
     audit->bell.fd = audit->turn.fd = audit->checks.fd = -1;

@@ -33,7 +33,7 @@ typedef struct AuditCall AuditCall;
 AuditCall *audit_begin(Core *core, const Ctx *ctx, const AuditEvent *event, GError **error);
 /* Frees the call. The members of `outcome` join its record. `sandbox` is the one that it made, or NULL. */
 void audit_end(AuditCall *call, json_t *outcome, const Uuid *sandbox);
-/* For what the server does by itself. Does not block. */
+/* For what the server does by itself. Does not block, and does nothing before the log is open. */
 void audit_note(Core *core, const Uuid *org, const Uuid *sandbox, const char *action);
 
 /* For what can be repeated at no cost. The first is true unless it was asked about the same text within a

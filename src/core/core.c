@@ -168,7 +168,6 @@ void core_close(Core *core)
     latch_fire(core->closing, cause);
     thread_group_join(core->workers);
 
-    g_clear_pointer(&core->audit, audit_close);
     g_clear_pointer(&core->housekeeping, housekeeping_free);
     g_clear_pointer(&core->builds, builds_free);
     g_clear_pointer(&core->template_pools, template_pools_free);
@@ -198,6 +197,7 @@ void core_close(Core *core)
     g_clear_pointer(&core->guest_roots, guest_roots_free);
     g_clear_pointer(&core->org_keys, orgs_close);
     g_clear_pointer(&core->keyring, keyring_free);
+    g_clear_pointer(&core->audit, audit_close);
     g_clear_pointer(&core->catalog, catalog_close);
     latch_unref(core->closing);
     fd_close(&core->lock_fd);

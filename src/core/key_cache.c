@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "catalog/organizations.h"
 #include "catalog/tenants.h"
+#include "core/audit.h"
 #include "core/internal.h"
 #include "keys/locked.h"
 
@@ -136,8 +137,10 @@ static bool take_key(OrgKeys *keys, Entry *entry, const Key *key, int64_t asked_
     entry->revoked = false;
     /* Saves that are under way go on. */
     g_clear_pointer(&entry->grace, latch_unref);
-    if (entry->failure && !entry->is_of_catalog)
+    if (entry->failure && !entry->is_of_catalog) {
         log_info("the encryption key of %s is available again", id_format(ID_ORG, &entry->org).text);
+        audit_note(keys->core, &entry->org, NULL, "key.available");
+    }
     g_clear_error(&entry->failure);
     entry->is_of_catalog = false;
     return true;
@@ -149,12 +152,15 @@ static void take_failure(OrgKeys *keys, Entry *entry, const GError *failure, boo
     int64_t now_us = clock_boot_us();
     if (error_is(failure, BERTH_ERROR_REVOKED) && !entry->revoked) {
         log_warning("the encryption key of %s was revoked: %s", name.text, failure->message);
+        audit_note(keys->core, &entry->org, NULL, "key.revoked");
         entry->revoked = true;
         entry->expires_us = now_us + keys->core->config->keys.grace_ms * US_PER_MS;
         entry->grace = entry->key ? latch_new() : NULL;
         g_clear_pointer(&entry->token_key, locked_key_free);
     } else if (!entry->failure && !latch_fired(keys->closing)) {
         log_warning("cannot unwrap the key of %s, and will try again: %s", name.text, failure->message);
+        if (!is_of_catalog)
+            audit_note(keys->core, &entry->org, NULL, "key.unavailable");
     }
     g_clear_error(&entry->failure);
     entry->failure = g_error_copy(failure);

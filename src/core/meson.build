@@ -17,6 +17,7 @@ core_sources = files(
   'api_keys.c',
   'audit.c',
   'audit_chain.c',
+  'audit_detail.c',
   'audit_format.c',
   'authority.c',
   'allowance.c',

@@ -14,6 +14,7 @@ from harness import Client, Sandbox, Server, expect, expect_error, wait_until
 from harness.cli import Cli
 from harness.contract import OPERATIONS
 from harness.e2b_env import e2b_variables
+from harness.keys import KeyFiles
 from harness.organizations import Organization
 from harness.services import Postgres
 
@@ -22,8 +23,15 @@ SYSTEM = "/v1/admin/organizations/system/audit"
 
 
 @pytest.fixture(scope="module")
-def server():
-    with Server(pool_size=0, audit_max_mib=1) as own:
+def files(tmp_path_factory):
+    return KeyFiles(tmp_path_factory.mktemp("files"))
+
+
+@pytest.fixture(scope="module")
+def server(files):
+    with Server(
+        pool_size=0, audit_max_mib=1, keys_lifetime="2s", key_providers_files=files.definition
+    ) as own:
         yield own
 
 
@@ -133,6 +141,15 @@ def test_a_long_command_is_on_record_while_it_runs(server, org):
             ("began", {"command": ["sleep", "1000"]})
         ]
     assert ended(org.api, began[0]["action"])[0]["call"] == began[0]["call"]
+
+
+def test_what_the_server_deletes_is_on_record(org):
+    box = org.create(idle_timeout="1s", idle_action="delete")
+
+    def last_action():
+        return org.api.list_all(OWN, sandbox_id=box.id)[-1]["action"]
+
+    wait_until(lambda: last_action() == "sandbox.deleted_unused", "its entry")
 
 
 def test_every_native_route_is_recorded_unless_it_only_shows(org):
@@ -262,6 +279,45 @@ def test_an_anchor_shows_that_a_log_was_wiped(server, org):
     assert "anchor" in " ".join(verify(org.api, anchor=anchor)["problems"])
 
 
+def test_through_an_outage_a_revocation_and_a_deletion(server, files):
+    key = files.new_key()
+    org = Organization(server, encryption_key={"provider": "files", "key": key})
+    path = f"{org.path}/audit"
+
+    def await_key(status):
+        wait_until(
+            lambda: org.api.put("/v1/secrets/probe", json={"value": "12345678"}).status_code == status, status
+        )
+
+    def commands():
+        details = [entry["detail"] or {} for entry in server.api.list_all(path)]
+        return [detail["command"][0] for detail in details if "command" in detail]
+
+    exec_nowhere(org.api, "before")
+    with files.away():
+        await_key(503)
+        exec_nowhere(org.api, "in the outage")
+        expect_error(org.api.get(OWN), 503, "service_unavailable")
+        assert verify(org.api)["ok"]
+    await_key(200)
+    wait_until(lambda: commands() == ["before", "in the outage"], "the late detail")
+
+    files.revoke(key)
+    await_key(412)
+    org.api.post(f"/v1/sandboxes/sbx_{uuid.uuid4()}:exec", json={"command": ["while revoked"]})
+    assert ended(org.api, "POST /v1/sandboxes/{sandbox_id}:exec")[-1]["detail_lost"]
+    assert commands() == [] and verify(org.api)["ok"]
+    files.restore(key)
+    await_key(200)
+    assert commands() == ["before", "in the outage"]
+    changes = [entry["action"] for entry in org.api.list_all(OWN) if entry["action"].startswith("key.")]
+    assert changes == ["key.unavailable", "key.available", "key.revoked", "key.available"]
+
+    org.remove()
+    assert ended(server.api, "DELETE /v1/admin/organizations/{organization}", path)[0]["status"] == 200
+    assert commands() == [] and verify(server.api, path)["ok"]
+
+
 def outgrow(api):
     for number in range(100):
         exec_nowhere(api, str(number), "x" * 15000)
@@ -274,6 +330,20 @@ def outgrow(api):
 
 def test_a_log_keeps_to_its_room(org):
     outgrow(org.api)
+
+
+@pytest.mark.slow
+def test_calls_are_refused_while_the_log_cannot_be_written(server, org):
+    path, body = f"/v1/sandboxes/sbx_{uuid.uuid4()}", {"command": ["x" * 15000]}
+    with closing(sqlite3.connect(server.data_dir / "catalog.db", timeout=60)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        answers = (org.api.post(f"{path}:exec", json=body) for _ in range(3000))
+        taken, refusal = next((n, each) for n, each in enumerate(answers) if each.status_code != 404)
+        expect_error(refusal, 503, "service_unavailable", says="audit log")
+        expect_error(org.api.get(path), 404, "not_found")
+    report = verify(org.api)
+    assert report["ok"] and int(report["anchor"].partition(":")[0]) > taken > 1000
+    exec_nowhere(org.api, "again")
 
 
 def test_a_stop_loses_nothing_and_entries_expire(new_server):
@@ -304,6 +374,7 @@ def test_on_postgresql():
             assert verify(server.api)["ok"]
 
 
+@pytest.mark.slow
 def test_a_cell_is_recorded_and_arrives_whole(server, org):
     """A stand-in listens on the interpreter's port, and answers with the size of what it got."""
     stand_in = """

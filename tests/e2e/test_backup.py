@@ -121,6 +121,17 @@ def test_without_the_key_it_needs_the_originals(original, archive):
         copy.start()
 
 
+def test_an_unfinished_backup_says_so_and_holds_nothing_up(original, berth):
+    with berth.start("admin", "backup", "-") as abandoned:
+        assert abandoned.stdout.read(1)
+    expect(original.api.post("/v1/admin/store:collect"))
+    with berth.start("admin", "backup", "-") as cut:
+        assert cut.stdout.read(1)
+        original.restart()
+        assert b"cut short" in cut.communicate()[1] and cut.returncode == 1
+    assert not (original.data_dir / "backup.tmp").exists()
+
+
 def small(archive, *extra):
     """The backup's label and catalog, and then other members."""
     out = io.BytesIO()
