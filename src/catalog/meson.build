@@ -34,6 +34,7 @@ catalog_sources = files(
   'templates.c',
   'tenants.c',
   'terms.c',
+  'transfer.c',
   'usage.c',
   'writers.c',
 )

@@ -20,6 +20,7 @@ static const CliCommand *const groups[] = {
     &cli_admin_backup,   //
     &cli_admin_restore,  //
     &cli_admin_store,    //
+    &cli_admin_move,     //
     NULL,
 };
 

@@ -13,6 +13,7 @@ cli_dep = declare_dependency(
     'admin_backup.c',
     'admin_ceiling.c',
     'admin_key.c',
+    'admin_move.c',
     'admin_org.c',
     'admin_pool.c',
     'admin_profile.c',

@@ -7,6 +7,27 @@
 /* The keepers that a server is about to adopt are waiting for it. */
 #define PAIRING_CHECK_MS (5 * MS_PER_SECOND)
 
+static bool check_setting(const Config *config, const char *name, const char *setting, bool is_set,
+                          GError **error)
+{
+    g_autofree char *path = g_build_filename(config->server.data_dir, name, NULL);
+    g_autofree char *moved = g_strconcat(path, MOVED_SUFFIX, NULL);
+    bool is_here = g_file_test(path, G_FILE_TEST_EXISTS);
+    if (is_set && is_here)
+        return fail(
+            error, BERTH_ERROR_PRECONDITION,
+            "%s is set, but the data is still in %s: run `berth admin move`, or use another data directory",
+            setting, path);
+    return is_set || is_here || !g_file_test(moved, G_FILE_TEST_EXISTS) ||
+           fail(error, BERTH_ERROR_PRECONDITION, "%s has been moved: set %s to where it went", path, setting);
+}
+
+bool backends_check_settings(const Config *config, GError **error)
+{
+    return check_setting(config, DATA_DIR_CATALOG, "catalog.url", config->catalog.url, error) &&
+           check_setting(config, DATA_DIR_STORE, "store.url", config->store.url, error);
+}
+
 Catalog *backends_open_catalog(const Config *config, GError **error)
 {
     if (!config->catalog.url) {

@@ -14,6 +14,13 @@
 /* One machine keeps this name even if its host name changes, so that it still finds its own rows. */
 #define LOCAL_NODE "local"
 
+/* What `berth admin move` adds to the name of either, once it has copied it. */
+#define MOVED_SUFFIX ".moved"
+
+/* Fails with PRECONDITION if the settings do not lead to where the data directory's data is. A server would
+ * take the empty catalog that it found for the truth, and end every sandbox. */
+bool backends_check_settings(const Config *config, GError **error);
+
 Catalog *backends_open_catalog(const Config *config, GError **error);
 Objects *backends_open_objects(const Config *config, GError **error);
 /* Opens those objects, makes sure that they are this catalog's, and gives them their cache. */

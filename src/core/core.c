@@ -145,9 +145,9 @@ Core *core_open(const Config *config, GError **error)
                     .workers = thread_group_new(),
                     .closing = latch_new() };
     core->ctx = ctx_with_cancel(ctx_background(), core->closing);
-    return open_egress(core, error) && lock_data_dir(core, error) && open_data(core, error) &&
-                   open_store(core, error) && open_cgroups(core, error) && make_parts(core, error) &&
-                   start_work(core, error)
+    return open_egress(core, error) && lock_data_dir(core, error) && backends_check_settings(config, error) &&
+                   open_data(core, error) && open_store(core, error) && open_cgroups(core, error) &&
+                   make_parts(core, error) && start_work(core, error)
                ? g_steal_pointer(&core)
                : NULL;
 }

@@ -66,6 +66,7 @@ core_sources = files(
   'lifecycle.c',
   'machine.c',
   'memory_image.c',
+  'move.c',
   'operation.c',
   'org_wrapping.c',
   'orgs.c',

@@ -26,6 +26,12 @@ struct Objects {
                     GError **error);
 };
 
+static inline void objects_free(Objects *objects)
+{
+    objects->free(objects);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Objects, objects_free)
+
 /* Fails with INVALID. */
 bool objects_check_name(const char *name, GError **error);
 

@@ -29,9 +29,10 @@ static AwsReply *call(Bucket *bucket, const Ctx *ctx, const AwsRequest *request,
 {
     g_autoptr(GError) cause = NULL;
     AwsReply *reply = aws_call(bucket->client, ctx, request, &cause);
-    if (!reply)
-        fail(error, error_is(cause, BERTH_ERROR_CANCELLED) ? BERTH_ERROR_CANCELLED : BERTH_ERROR_UNAVAILABLE,
-             "S3 at %s", cause->message);
+    if (!reply && ctx_check(ctx, error))
+        fail(error, BERTH_ERROR_UNAVAILABLE, "S3 at %s", cause->message);
+    else if (!reply)
+        fail_prefix(error, "S3");
     return reply;
 }
 

@@ -1,12 +1,14 @@
 /* A store in a temporary directory, with a table of roots, for the tests of the store. */
 #pragma once
 
+#include "backends.h"
 #include "base/cleanup.h"
 #include "base/fs.h"
 #include "base/io.h"
 #include "catalog/db.h"
 #include "store/collect.h"
 #include "store/manifest.h"
+#include "store/s3.h"
 
 #include <string.h>
 
@@ -93,6 +95,14 @@ static inline GPtrArray *watched_list(Objects *objects, const Ctx *ctx, GError *
     WATCH(list, ctx, error);
 }
 
+static inline GBytes *watched_read(Objects *objects, const Ctx *ctx, const char *name, uint64_t offset,
+                                   size_t size, GError **error)
+{
+    /* The cache calls it on threads of its own, so there is no hook. */
+    Objects *real = ((Site *)objects)->objects;
+    return real->read(real, ctx, name, offset, size, error);
+}
+
 static inline void watched_free(Objects *objects)
 {
     ((Site *)objects)->objects->free(((Site *)objects)->objects);
@@ -119,14 +129,23 @@ static inline int64_t site_number(Site *site, const char *sql)
     return number;
 }
 
+static inline Objects *site_open_objects(const Site *site, GError **error)
+{
+    const char *url = g_getenv("TEST_STORE_URL");
+    return url ? objects_open_s3(url, NULL, NULL, error) : objects_open_directory(site->packs, error);
+}
+
 static inline void site_open(Site *site)
 {
     g_autofree char *path = g_build_filename(site->directory, "catalog.db", NULL);
     site->watched =
         (Objects){ watched_put, watched_open, watched_size, watched_remove, watched_list, watched_free };
-    must(site->catalog = catalog_open_sqlite(path, &error));
-    must(site->objects = objects_open_directory(site->packs, &error));
+    must(site->catalog = backend_open_catalog(path, &error));
+    must(site->objects = site_open_objects(site, &error));
+    site->watched.read = site->objects->read ? watched_read : NULL;
     must(site->store = store_open(site->catalog, &site->watched, "here", &error));
+    g_autofree char *cache = g_build_filename(site->directory, "cache", NULL);
+    must(store_use_cache(site->store, cache, 64 * MIB, &error));
     site_exec(site, "CREATE TABLE IF NOT EXISTS roots (name TEXT PRIMARY KEY, root BYTEA, note BYTEA)",
               DB_NO_ARGS);
 }
@@ -135,6 +154,15 @@ static inline void site_close(Site *site)
 {
     store_close(site->store);
     catalog_close(site->catalog);
+}
+
+/* So that the next read sees what has become of the packs. */
+static inline void site_empty_cache(Site *site)
+{
+    g_autofree char *cache = g_build_filename(site->directory, "cache", NULL);
+    site_close(site);
+    must(fs_remove_tree(cache, &error));
+    site_open(site);
 }
 
 static inline void site_set_up(Site *site, const void *data)
@@ -229,7 +257,8 @@ static inline void assert_no_problems(const CheckReport *report)
 static inline GPtrArray *site_files(Site *site)
 {
     GPtrArray *names;
-    must(names = fs_list(site->packs, &error));
+    must(names = site->objects->read ? site->objects->list(site->objects, CTX, &error)
+                                     : fs_list(site->packs, &error));
     return names;
 }
 

@@ -1,3 +1,4 @@
+#include "backends.h"
 #include "base/cleanup.h"
 #include "base/fs.h"
 #include "base/io.h"
@@ -29,7 +30,7 @@ static void set_up(Fixture *fixture, const void *data)
     fixture->directory = g_dir_make_tmp("berth-catalog-XXXXXX", NULL);
     fixture->path = g_build_filename(fixture->directory, "catalog.db", NULL);
     g_autoptr(GError) error = NULL;
-    fixture->catalog = catalog_open_sqlite(fixture->path, &error);
+    fixture->catalog = backend_open_catalog(fixture->path, &error);
     g_assert_no_error(error);
 
     g_autoptr(GBytes) key = g_bytes_new_static("key", 3);
@@ -291,7 +292,7 @@ static void test_writers_take_turns(Fixture *fixture, const void *data)
     thread_group_join(group);
 
     catalog_close(fixture->catalog);
-    fixture->catalog = catalog_open_sqlite(fixture->path, NULL);
+    fixture->catalog = backend_open_catalog(fixture->path, NULL);
     g_autoptr(Txn) txn = begin(fixture, TXN_READ);
     g_assert_cmpint(number(txn, "SELECT max(created_us) FROM organizations"), ==,
                     (int64_t)WRITER_COUNT * WRITES_EACH);
@@ -334,20 +335,25 @@ static void test_damaged_row(Fixture *fixture, const void *data)
     }
 }
 
-static void test_refused_files(Fixture *fixture, const void *data)
+static void test_newer_schema(Fixture *fixture, const void *data)
 {
     g_autoptr(Txn) txn = begin(fixture, TXN_WRITE);
     g_assert_true(db_exec(txn, "INSERT INTO migrations VALUES (999, 0)", DB_NO_ARGS, NULL));
     g_assert_true(txn_commit(txn, NULL));
     g_clear_pointer(&fixture->catalog, catalog_close);
     GError *error = NULL;
-    g_assert_null(catalog_open_sqlite(fixture->path, &error));
+    g_assert_null(backend_open_catalog(fixture->path, &error));
     g_assert_nonnull(strstr(error->message, "version 999"));
     expect_error(&error, BERTH_ERROR_UNSUPPORTED);
+}
 
+static void test_damaged_file(Fixture *fixture, const void *data)
+{
+    g_clear_pointer(&fixture->catalog, catalog_close);
+    GError *error = NULL;
     g_autofree char *text = g_strnfill(4096, 'x');
     g_assert_true(fs_write(fixture->path, text, 4096, 0600, NULL));
-    g_assert_null(catalog_open_sqlite(fixture->path, &error));
+    g_assert_null(backend_open_catalog(fixture->path, &error));
     g_assert_nonnull(strstr(error->message, fixture->path));
     expect_error(&error, BERTH_ERROR_CORRUPT);
 }
@@ -374,9 +380,12 @@ int main(int argc, char **argv)
     ADD_TEST(operations);
     ADD_TEST(transactions);
     ADD_TEST(writers_take_turns);
-    ADD_TEST(full_disk);
-    ADD_TEST(damaged_row);
-    ADD_TEST(refused_files);
-    ADD_TEST(files_are_private);
+    ADD_TEST(newer_schema);
+    if (!uses_postgres()) {
+        ADD_TEST(full_disk);
+        ADD_TEST(damaged_row);
+        ADD_TEST(damaged_file);
+        ADD_TEST(files_are_private);
+    }
     return g_test_run();
 }

@@ -56,14 +56,18 @@ static Located first_chunk(Site *site, const Blob *blob)
     return locate(site, &region.chunks[0]);
 }
 
+static GByteArray *read_pack(Site *site, const char *name)
+{
+    auto_fd int fd = site->objects->open(site->objects, CTX, name, NULL);
+    return g_bytes_unref_to_array(fs_read_fd(fd, GIB, NULL));
+}
+
 static void flip_bit(Site *site, const ChunkPlace *place, uint32_t at)
 {
-    g_autofree char *path = g_build_filename(site->packs, place->pack, NULL);
-    auto_fd int fd = open(path, O_RDWR | O_CLOEXEC);
-    uint8_t byte;
-    must(io_pread_exact(fd, &byte, 1, place->offset + at, &error));
-    byte ^= 0x10;
-    must(io_pwrite_all(fd, &byte, 1, place->offset + at, &error));
+    g_autoptr(GByteArray) pack = read_pack(site, place->pack);
+    pack->data[place->offset + at] ^= 0x10;
+    must(site->objects->put(site->objects, CTX, place->pack, pack->data, pack->len, &error));
+    site_empty_cache(site);
 }
 
 static void assert_problems(Site *site, const char *expected)
@@ -190,6 +194,7 @@ static void test_missing_pack(Site *site, const void *data)
     Blob blob = add_root(site, "it", MIB, 1, 0);
     Located chunk = first_chunk(site, &blob);
     must(site->objects->remove(site->objects, CTX, chunk.place.pack, &error));
+    site_empty_cache(site);
     must_fail(blob_get_bytes(site->store, CTX, &blob, &error), BERTH_ERROR_CORRUPT, chunk.place.pack);
     g_autofree char *problem = g_strdup_printf("it: pack %s is missing", chunk.place.pack);
     assert_problems(site, problem);
@@ -212,8 +217,9 @@ static void test_truncated_pack(Site *site, const void *data)
 {
     Blob blob = add_root(site, "it", MIB, 1, 0);
     Located chunk = first_chunk(site, &blob);
-    g_autofree char *path = g_build_filename(site->packs, chunk.place.pack, NULL);
-    g_assert_cmpint(truncate(path, MIB / 2), ==, 0);
+    g_autoptr(GByteArray) pack = read_pack(site, chunk.place.pack);
+    must(site->objects->put(site->objects, CTX, chunk.place.pack, pack->data, MIB / 2, &error));
+    site_empty_cache(site);
     must_fail(blob_get_bytes(site->store, CTX, &blob, &error), BERTH_ERROR_CORRUPT, chunk.place.pack);
     add_root(site, "healer", MIB, 1, 0);
     assert_collects_all_garbage(site);
@@ -283,9 +289,9 @@ static void test_abandoned_writer(Site *site, const void *data)
     txn_free(txn);
     must(store_writer_flush(writer, CTX, &error));
 
-    store_close(store_open(site->catalog, objects_open_directory(site->packs, NULL), "another node", NULL));
+    store_close(store_open(site->catalog, site_open_objects(site, NULL), "another node", NULL));
     g_assert_cmpuint(site_collect(site, 0).chunks_removed, ==, 0);
-    store_close(store_open(site->catalog, objects_open_directory(site->packs, NULL), "here", NULL));
+    store_close(store_open(site->catalog, site_open_objects(site, NULL), "here", NULL));
     txn = site_begin(site, TXN_WRITE);
     must_fail(store_writer_commit(writer, txn, &error), BERTH_ERROR_CONFLICT, "given up");
     txn_free(txn);
@@ -469,7 +475,6 @@ int main(int argc, char **argv)
     ADD_SITE_TEST(located_chunk_outlives_its_pack);
     ADD_SITE_TEST(organizations_share_nothing);
     ADD_SITE_TEST(small_packs_merge_within_an_organization);
-    ADD_SITE_TEST(nothing_in_the_clear);
     ADD_SITE_TEST(flipped_bit);
     ADD_SITE_TEST(missing_pack);
     ADD_SITE_TEST(truncated_pack);
@@ -480,8 +485,12 @@ int main(int argc, char **argv)
     ADD_SITE_TEST(one_collection_at_a_time);
     ADD_SITE_TEST(check_beside_a_deletion);
     ADD_SITE_TEST(rows_outlast_stale_requests);
-    ADD_SITE_TEST(other_files);
     ADD_SITE_TEST(no_room_for_packs);
-    ADD_SITE_TEST(full_disk);
+    /* These look at local files. */
+    if (!uses_postgres()) {
+        ADD_SITE_TEST(nothing_in_the_clear);
+        ADD_SITE_TEST(other_files);
+        ADD_SITE_TEST(full_disk);
+    }
     return g_test_run();
 }

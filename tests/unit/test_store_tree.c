@@ -228,6 +228,7 @@ static void test_edit_reads_only_its_path(Site *site, const void *data)
     g_autoptr(GPtrArray) first = site_files(site);
     Tree both = filled(site, &far, PAGE_BYTES, PAGE_BYTES, PAGE_ZERO, &added);
     must(site->objects->remove(site->objects, CTX, first->pdata[0], &error));
+    site_empty_cache(site);
 
     Tree edited = filled(site, &both, MIB + 2 * PAGE_BYTES, PAGE_BYTES, PAGE_ZERO, &added);
     g_assert_cmpint(kind_at(site, &edited, PAGE_BYTES), ==, PAGE_ZERO);

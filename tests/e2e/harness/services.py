@@ -7,6 +7,7 @@ Each listens on `host`, in the network namespace of the thread that made it, and
 when it is stopped and started again."""
 
 import itertools
+import json
 import os
 import pwd
 import shutil
@@ -17,7 +18,10 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
+
 from . import namespaces
+from .programs import from_conda_forge
 from .waiting import PATIENCE, wait_until
 
 AWS_KEY = {"AWS_ACCESS_KEY_ID": "AKIDEXAMPLE", "AWS_SECRET_ACCESS_KEY": "an/example+secret"}
@@ -105,6 +109,15 @@ class Service:
             self.process.send_signal(signal_number)
             self.process.wait(timeout=60 * PATIENCE)
 
+    @contextmanager
+    def cut_off(self):
+        """For one in the far namespace: this one has no route to it in the block."""
+        namespaces.ip(f"route add unreachable {self.host}")
+        try:
+            yield
+        finally:
+            namespaces.ip(f"route delete unreachable {self.host}")
+
     def restart(self):
         self.stop()
         return self.start()
@@ -177,3 +190,77 @@ class Postgres(Service):
         name = next(self._databases)
         self.sql("postgres", f"CREATE DATABASE {name} TEMPLATE {(like or 'template0').rpartition('/')[2]}")
         return f"postgresql://berth:{self.PASSWORD}@{self.host}:{self.port}/{name}"
+
+
+class S3(Service):
+    """SeaweedFS, which checks signatures. `endpoint` is its URL."""
+
+    BUCKET = "berth"
+
+    def __init__(self, host="127.0.0.1"):
+        super().__init__(host)
+        parts = [
+            f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+        ]
+        self.ports = dict(zip(parts, free_ports(host, len(parts)), strict=True))
+        self.endpoint = f"http://{host}:{self.ports['s3.port']}"
+        self._prefixes = (f"place-{number}" for number in itertools.count(1))
+        key = {"accessKey": AWS_KEY["AWS_ACCESS_KEY_ID"], "secretKey": AWS_KEY["AWS_SECRET_ACCESS_KEY"]}
+        identity = {"name": "berth", "credentials": [key], "actions": ["Admin"]}
+        (self.directory / "users.json").write_text(json.dumps({"identities": [identity]}))
+
+    def _put(self, path, content=""):
+        login = ":".join(AWS_KEY.values())
+        argv = [
+            "curl",
+            "-sf",
+            "-X",
+            "PUT",
+            "--noproxy",
+            "*",
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+            "-u",
+            login,
+        ]
+        argv += [
+            "-H",
+            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+            "--data-binary",
+            content,
+            self.endpoint + path,
+        ]
+        return subprocess.run(argv, capture_output=True).returncode == 0
+
+    def _takes_writes(self):
+        self._put(f"/{self.BUCKET}")
+        return self._put(f"/{self.BUCKET}/ready", "yes")
+
+    def start(self):
+        argv = [
+            from_conda_forge("seaweedfs", "seaweedfs") / "bin/weed",
+            "server",
+            "-dir=.",
+            f"-ip={self.host}",
+        ]
+        argv += [f"-{name}={port}" for name, port in self.ports.items()]
+        argv += ["-s3", "-s3.config=users.json", "-s3.port.iceberg=0", "-master.telemetry=false"]
+        argv += ["-master.volumeSizeLimitMB=1024", "-volume.max=100", "-volume.preStopSeconds=0"]
+        argv += [f"-{part}.localSocket={self.directory}/{part}.sock" for part in ("filer", "s3")]
+        return self._launch(argv, self._takes_writes)
+
+    def crash(self):
+        self._end(signal.SIGKILL)
+
+    def new_place(self):
+        """The URL of an empty one."""
+        return f"s3://{self.BUCKET}/{next(self._prefixes)}"
+
+    def objects(self, url):
+        """Their sizes by name, as SeaweedFS's own interface gives them."""
+        listing = httpx.get(
+            f"http://{self.host}:{self.ports['filer.port']}/buckets/{url.removeprefix('s3://')}/?limit=100000",
+            headers={"Accept": "application/json"},
+            trust_env=False,
+        )
+        return {Path(each["FullPath"]).name: each["FileSize"] for each in listing.json()["Entries"] or []}
