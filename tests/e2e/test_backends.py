@@ -119,7 +119,7 @@ def test_a_sandbox_outlives_a_loss_of_s3(s3, new_sandbox):
     box = new_sandbox(snapshot_interval=None)
     box.write("/dev/shm/state", "unsaved")
     with s3.cut_off():
-        assert "S3" in box.api.finish(box.post("suspend"))["error"]["message"]
+        assert "S3" in box.api.finish(box.post("suspend"))["terminal_error"]
         assert box.get()["state"] == "running"
     box.act("suspend")
     box.act("wake")

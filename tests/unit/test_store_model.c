@@ -61,7 +61,7 @@ static GPtrArray *list_rows(Site *site)
 {
     static const DbRowType type = { "root", row_read, g_free };
     g_autoptr(Txn) txn = site_begin(site, TXN_READ);
-    return db_list(txn, &type, "SELECT name, root, note FROM roots ORDER BY rowid", DB_NO_ARGS, NULL);
+    return db_list(txn, &type, "SELECT name, root, note FROM roots ORDER BY name", DB_NO_ARGS, NULL);
 }
 
 static bool row_exists(Txn *txn, const Row *row)
@@ -143,7 +143,10 @@ static void draft_commit(Actor *actor, Draft *draft)
     g_autoptr(Txn) txn = site_begin(actor->site, TXN_WRITE);
     if (*draft->source.name && !row_exists(txn, &draft->source))
         return;
-    Uuid name = uuid_random();
+    /* Rows are picked by the order of their names, so these follow from the seed too. */
+    Uuid name;
+    for (size_t i = 0; i < sizeof name.bytes; i++)
+        name.bytes[i] = (uint8_t)pick(actor, 256);
     must(db_exec(txn, "INSERT INTO roots (name, root, note) VALUES ($1, $2, $3)",
                  DB_ARGS(db_text(id_format("", &name).text), db_blob(&draft->row.root, sizeof(Key)),
                          db_blob(draft->row.slots, SLOTS)),
