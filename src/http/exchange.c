@@ -113,6 +113,11 @@ ssize_t http_exchange_read(HttpExchange *exchange, const Ctx *ctx, void *buffer,
     return got;
 }
 
+void http_exchange_allow_silence(HttpExchange *exchange, int64_t more_ms)
+{
+    exchange->client_timeout_ms += more_ms;
+}
+
 static ssize_t read_body(void *exchange, const Ctx *ctx, void *buffer, size_t capacity, GError **error)
 {
     return http_exchange_read(exchange, ctx, buffer, capacity, error);

@@ -79,6 +79,8 @@ bool http_exchange_send(HttpExchange *exchange, const Ctx *ctx, const HttpPiece 
 
 /* Makes that cut a reset of the connection, which may cost the client what it has yet to receive. */
 void http_exchange_reset(HttpExchange *exchange);
+/* Lengthens the client timeout, for a body that is sent as things happen. */
+void http_exchange_allow_silence(HttpExchange *exchange, int64_t more_ms);
 
 /* Whether the client asks to switch to this protocol, such as "websocket". */
 bool http_exchange_wants_upgrade(const HttpExchange *exchange, const char *protocol);

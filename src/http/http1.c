@@ -68,18 +68,8 @@ bool http1_format_request_line(GString *out, const char *method, const char *tar
 void http1_format_status_line(GString *out, int status, const HttpHeaders *headers)
 {
     g_string_append_printf(out, "HTTP/1.1 %d %s\r\n", status, http_status_text(status));
-    if (http_headers_get(headers, "Date"))
-        return;
-
-    /* strftime() would follow the locale. */
-    static const char days[][4] = { "Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat" };
-    static const char months[][4] = { "Jan", "Feb", "Mar", "Apr", "May", "Jun",
-                                      "Jul", "Aug", "Sep", "Oct", "Nov", "Dec" };
-    time_t seconds = time(NULL);
-    struct tm now;
-    gmtime_r(&seconds, &now);
-    g_string_append_printf(out, "Date: %s, %02d %s %d %02d:%02d:%02d GMT\r\n", days[now.tm_wday], now.tm_mday,
-                           months[now.tm_mon], now.tm_year + 1900, now.tm_hour, now.tm_min, now.tm_sec);
+    if (!http_headers_get(headers, "Date"))
+        g_string_append_printf(out, "Date: %s\r\n", http_date_now().text);
 }
 
 bool http1_format_headers(GString *out, const HttpHeaders *headers, GError **error)

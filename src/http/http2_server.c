@@ -73,8 +73,12 @@ static bool turn_write(void *carrier, const Ctx *ctx, const HttpResponse *respon
     prepare_response(turn, http_headers_lists(response->headers, "Connection", "close"));
     g_auto(Http2Fields) fields = { 0 };
     char status[4];
-    return format_head(&fields, status, response, error) &&
-           http2_stream_send(turn->stream, ctx, &fields, piece, error);
+    if (!format_head(&fields, status, response, error))
+        return false;
+    HttpDate date = http_date_now();
+    if (!http_headers_get(response->headers, "Date"))
+        http2_fields_add(&fields, "date", date.text);
+    return http2_stream_send(turn->stream, ctx, &fields, piece, error);
 }
 
 /* Holds a request to what HTTP/1 allows, and gives it a Host. Returns the status to refuse it with, or 0. */

@@ -87,3 +87,18 @@ GBytes *http_body_collect(HttpReadFunc *func, void *source, const Ctx *ctx, size
     return fail_null(error, BERTH_ERROR_TOO_LARGE, "the body is larger than the limit of %zu bytes",
                      max_bytes);
 }
+
+/* strftime() would follow the locale. */
+HttpDate http_date_now(void)
+{
+    static const char days[][4] = { "Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat" };
+    static const char months[][4] = { "Jan", "Feb", "Mar", "Apr", "May", "Jun",
+                                      "Jul", "Aug", "Sep", "Oct", "Nov", "Dec" };
+    time_t seconds = time(NULL);
+    struct tm now;
+    gmtime_r(&seconds, &now);
+    HttpDate date;
+    g_snprintf(date.text, sizeof date.text, "%s, %02d %s %d %02d:%02d:%02d GMT", days[now.tm_wday],
+               now.tm_mday, months[now.tm_mon], now.tm_year + 1900, now.tm_hour, now.tm_min, now.tm_sec);
+    return date;
+}

@@ -43,6 +43,12 @@ bool http_is_target(const char *text);
 /* False for the statuses that never have a body. */
 bool http_status_has_body(int status);
 
+typedef struct {
+    char text[32];
+} HttpDate;
+
+HttpDate http_date_now(void);
+
 /* At least one byte of a body, 0 at its end, or -1. */
 typedef ssize_t HttpReadFunc(void *source, const Ctx *ctx, void *buffer, size_t capacity, GError **error);
 /* A whole body, followed by a NUL that its size leaves out. Fails with TOO_LARGE. */

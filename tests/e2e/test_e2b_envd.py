@@ -5,6 +5,7 @@ import io
 import json
 import random
 import struct
+import time
 
 import e2b
 import httpx
@@ -164,3 +165,19 @@ def test_envd_needs_the_token_and_takes_streamed_input(box, e2b_server):
         assert (answer.content, head.wait().stdout) == (b"\0\0\0\0\2{}\2\0\0\0\2{}", "yes")
         for body in (b"\0\xff\xff\xff\xff", b"\0\0\0\0\x09{", b"\1\0\0\0\2{}", envelope([])):
             assert b"invalid_argument" in envd.post("/process.Process/Start", content=body).content
+
+
+@pytest.mark.slow
+def test_streamed_input_may_be_silent_for_longer_than_other_bodies(new_server):
+    server = new_server(pool_size=0, server_client_timeout="1s")
+    with httpx.Client(base_url=server.url, headers={"X-API-KEY": server.key}, timeout=120) as client:
+        made = client.post("/v2/sandboxes", json={"templateID": "base"}).json()
+        headers = {"X-Access-Token": made["envdAccessToken"], "Content-Type": "application/connect+json"}
+
+        def messages():
+            yield envelope({"keepalive": {}})
+            time.sleep(2)
+            yield envelope({"keepalive": {}})
+
+        answer = client.post("/process.Process/StreamInput", headers=headers, content=messages())
+    assert answer.content == b"\0\0\0\0\2{}\2\0\0\0\2{}"

@@ -81,7 +81,7 @@ def dial(server, network):
 
 def test_http2_is_bounded_and_its_idle_connections_make_room(server, dial):
     busy, idle = dial(), dial()
-    assert idle.ask(target="/healthz").status == 200
+    assert idle.ask(target="/healthz").headers["Date"].endswith(" GMT")
     assert busy.ask(target="/healthz").status == 200
     headers = {"X-API-KEY": server.key}
     unfinished = [busy.send("POST", "/sandboxes", headers, end=False) for _ in range(MAX_CONNECTIONS)]

@@ -121,8 +121,11 @@ static bool read_request(EnvdCall *call, EnvdKind kind, GError **error)
     call->keepalive_ms = (keepalive_seconds ?: KEEPALIVE_DEFAULT_SECONDS) * MS_PER_SECOND;
     if (kind == ENVD_UNARY)
         return (call->message = e2b_read_json(call->http, CONNECT_MESSAGE_MAX_BYTES, error)) != NULL;
-    if (kind == ENVD_CLIENT_STREAM)
+    if (kind == ENVD_CLIENT_STREAM) {
+        /* A client with nothing to send says so only every 50 s. */
+        http_exchange_allow_silence(call->http, KEEPALIVE_DEFAULT_SECONDS * MS_PER_SECOND);
         return true;
+    }
 
     /* Reading on to the body's end lets the connection serve another call. */
     g_autoptr(json_t) more = NULL;
