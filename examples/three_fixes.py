@@ -31,7 +31,7 @@ def passes(fork: Sandbox | Exception, fix: str) -> bool:
 with Sandbox.create() as original:
     original.files.write("leap.py", CODE)
     original.files.write("test_leap.py", TEST)
-    forks = original.fork(count=len(FIXES))
+    forks = original.fork(count=len(FIXES), timeout=600)
 
 with ThreadPoolExecutor() as threads:
     for fork, fix, passed in zip(forks, FIXES, threads.map(passes, forks, FIXES), strict=True):

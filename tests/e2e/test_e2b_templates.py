@@ -23,7 +23,9 @@ def test_a_template_is_built_started_tagged_and_deleted(e2b_server, new_e2b_sand
         .set_start_cmd("touch /dev/shm/up; exec sleep 600", e2b.wait_for_file("/dev/shm/up"))
     )
     logs = []
-    built = e2b.Template.build(template, "greeter", on_build_logs=logs.append, **OPTIONS)
+    built = e2b.Template.build(
+        template, "greeter", on_build_logs=logs.append, min_free_disk_mb=20480, **OPTIONS
+    )
     assert any("cp greeting copy" in entry.message for entry in logs)
     assert e2b.Template.exists("greeter")
     assert not e2b.Template.exists("stranger")
@@ -33,7 +35,27 @@ def test_a_template_is_built_started_tagged_and_deleted(e2b_server, new_e2b_sand
         ("default", built.build_id),
         ("stable", built.build_id),
     }
+    info = e2b.Template.get_info("greeter")
+    assert (info.build_count, info.is_default, info.default_build.build_id) == (1, False, built.build_id)
+    assert e2b.Template.get_info("base").default_build.memory_mb == 512
+    with pytest.raises(e2b.TemplateNotFoundException):
+        e2b.Template.get_info("stranger")
+    headers = {"X-API-KEY": e2b_server.key}
+    waiting = httpx.post(f"{e2b_server.url}/v3/templates", json={"name": "greeter"}, headers=headers).json()
+
+    def builds(**filters):
+        pages, found = e2b.Template.list_builds("greeter", limit=1, **filters), []
+        while pages.has_next:
+            found += [(each.build_id, each.tags) for each in pages.next_items()]
+        return found
+
+    unbuilt, ready = (waiting["buildID"], []), (built.build_id, ["default", "stable"])
+    assert builds() == [unbuilt, ready]
+    assert builds(tags=["default"]) == [ready]
+    assert builds(statuses=[e2b.TemplateBuildStatus.WAITING]) == [unbuilt]
+
     box = new_e2b_sandbox("greeter:stable")
+    assert int(box.commands.run("df -m --output=avail / | tail -1").stdout) > 20480
     assert (
         box.commands.run("cat copy; pwd; pgrep -c -x sleep; [[ $WHERE == *:/bin* ]]").stdout
         == "hello/srv/app\n1\n"
@@ -42,10 +64,7 @@ def test_a_template_is_built_started_tagged_and_deleted(e2b_server, new_e2b_sand
     assert box.commands.run("find code -type f | sort").stdout == "code/a.py\ncode/deep/b.py\n"
 
     e2b.Template.remove_tags("greeter", "stable")
-    headers = {"X-API-KEY": e2b_server.key}
-    assert "greeter" in [
-        each["templateID"] for each in httpx.get(f"{e2b_server.url}/templates", headers=headers).json()
-    ]
+    assert "greeter" in [each.template_id for each in e2b.Template.list().next_items()]
     assert httpx.delete(f"{e2b_server.url}/templates/greeter", headers=headers).status_code == 204
     assert not e2b.Template.exists("greeter")
 
@@ -55,6 +74,7 @@ def test_a_failed_step_is_named(e2b_server):
     template = e2b.Template().from_template("base").run_cmd("true").run_cmd("exit 7")
     with pytest.raises(e2b.BuildException, match=r"^step 2: RUN exit 7: .* 7"):
         e2b.Template.build(template, "failing", **OPTIONS)
+    assert e2b.Template.get_info("failing").build_status == "error"
     assert (
         httpx.delete(f"{e2b_server.url}/templates/failing", headers={"X-API-KEY": e2b_server.key}).status_code
         == 204

@@ -2,6 +2,7 @@
 #include "api/e2b/build_plan.h"
 #include "api/e2b/call.h"
 #include "api/e2b/reference.h"
+#include "api/e2b/template_json.h"
 #include "api/native/build_fields.h"
 #include "api/ports/host.h"
 #include "base/text.h"
@@ -13,17 +14,22 @@
 #include <string.h>
 
 #define UPLOAD_URL_LIFETIME_SECONDS 3600
+/* A disk is sized before the steps run, so this is a guess at what will be on it. */
+#define CONTENTS_MIB (8 * 1024)
 
 static bool read_target(const E2bCall *call, E2bReference *name, GStrv *tags, Resources *resources,
                         GError **error)
 {
     const char *text = "";
+    uint32_t free_mib = 0;
     g_auto(GStrv) given = field_strings(call->body, "tags", error);
     if (!given || !field_string(call->body, "alias", &text, error) ||
         !field_string(call->body, "name", &text, error) ||
+        !field_u32(call->body, "minFreeDiskMb", 0, INT32_MAX, &free_mib, error) ||
         !field_u32(call->body, "cpuCount", 1, SANDBOX_VCPUS_MAX, &resources->vcpus, error) ||
         !field_u32(call->body, "memoryMB", SANDBOX_MEMORY_MIN_MIB, UINT32_MAX, &resources->memory_mib, error))
         return false;
+    resources->disk_mib = free_mib ? free_mib + CONTENTS_MIB : 0;
     e2b_reference_parse(text, name);
     g_autoptr(GStrvBuilder) all = g_strv_builder_new();
     if (name->tag || !*given)
@@ -85,16 +91,30 @@ static bool offer_upload(E2bCall *call, GError **error)
     return e2b_reply(call, 201, json_pack("{sb so}", "present", !missing, "url", json_lossy_string(url)));
 }
 
-static bool take_upload(E2bCall *call, GError **error)
+/* Anybody can make up an id, so its key is asked for only if there is such an organization. */
+static bool check_upload_url(E2bCall *call, GError **error)
 {
     const char *expires = e2b_query(call, "expires") ?: "";
+    Uuid id;
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(OrgRow) org = id_parse("", e2b_query(call, "org") ?: "", &id, NULL) &&
+                                    g_ascii_strtoll(expires, NULL, 10) >= clock_wall_us() / US_PER_SECOND
+                                ? org_read(call->core, call->ctx, &id, &failure)
+                                : NULL;
     DigestText expected;
-    if (!id_parse("", e2b_query(call, "org") ?: "", &call->caller.org, NULL) ||
-        !sign_upload(call, &call->caller.org, expires, &expected, NULL) ||
-        !secret_text_equal(expected.text, e2b_query(call, "signature") ?: "") ||
-        g_ascii_strtoll(expires, NULL, 10) < clock_wall_us() / US_PER_SECOND)
-        return fail(error, BERTH_ERROR_UNAUTHORIZED, "the upload's URL is wrong, or over an hour old");
-    return trail_begin(call->trail, NULL, error) &&
+    if (org && sign_upload(call, &id, expires, &expected, &failure) &&
+        secret_text_equal(expected.text, e2b_query(call, "signature") ?: "")) {
+        call->caller.org = id;
+        return true;
+    }
+    return failure && !error_is(failure, BERTH_ERROR_NOT_FOUND)
+               ? fail_with(error, failure)
+               : fail(error, BERTH_ERROR_UNAUTHORIZED, "the upload's URL is wrong, or over an hour old");
+}
+
+static bool take_upload(E2bCall *call, GError **error)
+{
+    return check_upload_url(call, error) && trail_begin(call->trail, NULL, error) &&
            upload_put(call->core, call->ctx, &call->caller, http_match_param(call->match, "hash"),
                       http_exchange_body(call->http), error) &&
            e2b_reply(call, 200, NULL);
@@ -162,11 +182,6 @@ static json_t *reason_json(const json_t *failure)
 
 static bool get_status(E2bCall *call, GError **error)
 {
-    static const char *const states[] = { [BUILD_WAITING] = "waiting",
-                                          [BUILD_BUILDING] = "building",
-                                          [BUILD_READY] = "ready",
-                                          [BUILD_FAILED] = "error",
-                                          [BUILD_CANCELLED] = "error" };
     guint64 offset = 0;
     if (!g_ascii_string_to_unsigned(e2b_query(call, "logsOffset") ?: "0", 10, 0, INT32_MAX, &offset, NULL))
         return fail(error, BERTH_ERROR_INVALID, "logsOffset must be a whole number");
@@ -182,7 +197,7 @@ static bool get_status(E2bCall *call, GError **error)
         json_array_append_new(entries, entry_json(entry));
     return e2b_reply(call, 200,
                      json_pack("{ss ss ss s[] so so*}", "templateID", row->template_name, "buildID",
-                               id_format("", &row->id).text, "status", states[row->state], "logs",
+                               id_format("", &row->id).text, "status", e2b_build_status(row->state), "logs",
                                "logEntries", entries, "reason",
                                json_is_object(failure) ? reason_json(failure) : NULL));
 }

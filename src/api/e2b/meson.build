@@ -17,6 +17,7 @@ e2b_api_sources = files(
   'secrets.c',
   'snapshots.c',
   'telemetry.c',
+  'template_json.c',
   'templates.c',
   'volumes.c',
   'wording.c',

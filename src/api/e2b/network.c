@@ -119,11 +119,15 @@ bool e2b_network_read_ingress(const json_t *network, Terms *terms, GError **erro
 {
     const char *mask = "";
     json_t *ports = NULL, *port;
-    terms->ports_are_public = true;
+    bool exposes_loopback = terms->ports_are_public = true;
     if (!field_bool(network, "allowPublicTraffic", &terms->ports_are_public, error) ||
+        !field_bool(network, "exposeLocalhostPorts", &exposes_loopback, error) ||
         !field_string(network, "maskRequestHost", &mask, error) ||
         !field_array(network, "httpsPorts", &ports, error))
         return false;
+    if (!exposes_loopback)
+        return e2b_fail_unsupported(
+            "exposeLocalhostPorts: false; allowPublicTraffic: false makes every port private", error);
     if (!g_str_is_ascii(mask) || !http_is_field_value(mask, strlen(mask)) ||
         g_strlcpy(terms->host_mask, mask, sizeof terms->host_mask) >= sizeof terms->host_mask)
         return fail(error, BERTH_ERROR_INVALID, "maskRequestHost must be a host, such as localhost:${PORT}");
@@ -184,7 +188,8 @@ json_t *e2b_network_json(const Policy *policy, const Terms *terms)
     for (size_t i = 0; i < TERMS_TLS_PORTS_MAX && terms->tls_ports[i]; i++)
         json_array_append_new(tls_ports, json_integer(terms->tls_ports[i]));
 
-    json_t *network = json_pack("{sb}", "allowPublicTraffic", terms->ports_are_public);
+    json_t *network =
+        json_pack("{sb sb}", "allowPublicTraffic", terms->ports_are_public, "exposeLocalhostPorts", true);
     put_unless_empty(network, "allowOut", allowed);
     put_unless_empty(network, "denyOut", denied);
     put_unless_empty(network, "rules", transforms_json(policy->credentials));

@@ -34,9 +34,10 @@ SandboxRow *e2b_sandbox_get(const E2bCall *call, GError **error)
 
 static json_t *identity_json(const SandboxRow *row)
 {
-    return json_pack("{ss ss ss ss ss}", "sandboxID", id_format_compact(&row->id).text, "templateID",
+    return json_pack("{ss ss ss ss ss sI sI}", "sandboxID", id_format_compact(&row->id).text, "templateID",
                      row->template_name, "alias", row->template_name, "clientID", CLIENT_ID, "envdVersion",
-                     ENVD_VERSION);
+                     ENVD_VERSION, "cpuCount", (json_int_t)row->resources.vcpus, "memoryMB",
+                     (json_int_t)row->resources.memory_mib);
 }
 
 /* Takes the object. The tokens run commands, so a read-only key is given none. */
@@ -81,12 +82,10 @@ static json_t *metadata_json(json_t *metadata)
 json_t *e2b_listed_json(const SandboxRow *row)
 {
     json_t *object = identity_json(row);
-    json_object_update_new(object, json_pack("{ss ss ss sI sI sI so s[]}",                                  //
+    json_object_update_new(object, json_pack("{ss ss ss sI so s[]}",                                        //
                                              "startedAt", time_format(row->created_us).text,                //
                                              "endAt", time_format(row->terms.expires_us ?: INT64_MAX).text, //
                                              "state", e2b_sandbox_is_paused(row) ? "paused" : "running",    //
-                                             "cpuCount", (json_int_t)row->resources.vcpus,                  //
-                                             "memoryMB", (json_int_t)row->resources.memory_mib,             //
                                              "diskSizeMB", (json_int_t)row->resources.disk_mib,             //
                                              "metadata", metadata_json(row->metadata),                      //
                                              "volumeMounts"));

@@ -6,12 +6,14 @@
 #include "core/expiry.h"
 #include "core/interpreter.h"
 #include "core/snapshots.h"
+#include "core/stats.h"
 
 #define TIMEOUT_SECONDS 300
 #define OLD_TIMEOUT_SECONDS 15
 #define SECONDS_MAX (36525 * INT64_C(86400))
 #define RETENTION_MIN_SECONDS 3600
 #define FORK_MAX 100
+#define ANSWER_PATIENCE_MS (10 * MS_PER_SECOND)
 /* Clients give up on a request after a minute, and could then not say why. */
 #define TEMPLATE_PATIENCE_MS (50 * MS_PER_SECOND)
 
@@ -187,13 +189,25 @@ static bool set_network(E2bCall *call, GError **error)
     return policy && update(call, &(SandboxChange){ .policy = policy, .internet = &internet }, error);
 }
 
+/* The sizes count only if the call resumes it. */
+static bool refuse_resize(const E2bCall *call, const SandboxRow *row, GError **error)
+{
+    Resources asked = row->resources;
+    return field_u32(call->body, "cpuCount", 1, UINT32_MAX, &asked.vcpus, error) &&
+           field_u32(call->body, "memoryMB", 1, UINT32_MAX, &asked.memory_mib, error) &&
+           (!e2b_sandbox_is_paused(row) || resources_equal(asked, row->resources) ||
+            e2b_fail_unsupported("resuming with another cpuCount or memoryMB; create a sandbox of that size "
+                                 "from a filesystem snapshot",
+                                 error));
+}
+
 static OperationRow *renew(E2bCall *call, const char *field, int64_t usual_seconds, GError **error)
 {
     int64_t timeout_ms;
     bool memory = true;
     g_autoptr(SandboxRow) row = e2b_sandbox_get(call, error);
     if (!row || !read_seconds(call, field, usual_seconds, &timeout_ms, error) ||
-        !field_bool(call->body, "memory", &memory, error))
+        !field_bool(call->body, "memory", &memory, error) || !refuse_resize(call, row, error))
         return NULL;
     return e2b_await(
         call, sandbox_renew(call->core, call->ctx, &call->caller, &call->sandbox, timeout_ms, memory, error),
@@ -223,11 +237,25 @@ static bool refresh(E2bCall *call, GError **error)
     return done && e2b_reply(call, 204, NULL);
 }
 
+/* One that the server has suspended by itself is not woken to be asked. */
+static bool require_answer(const E2bCall *call, GError **error)
+{
+    Ctx patience = ctx_with_timeout(call->ctx, ANSWER_PATIENCE_MS);
+    g_autoptr(GError) failure = NULL;
+    return sandbox_stats(call->core, &patience, &call->caller, &call->sandbox, &(GuestStats){ 0 },
+                         &failure) ||
+           error_is(failure, BERTH_ERROR_NOT_RUNNING) || error_is(failure, BERTH_ERROR_NOT_FOUND) ||
+           fail(error, BERTH_ERROR_UNAVAILABLE,
+                "the sandbox was not paused, since its agent does not answer: %s", failure->message);
+}
+
 static bool pause_sandbox(E2bCall *call, GError **error)
 {
-    bool memory = true;
+    bool memory = true, is_strict = false;
     return field_bool(call->body, "memory", &memory, error) &&
+           field_bool(call->body, "requireHealthyGuest", &is_strict, error) &&
            require_running(call, BERTH_ERROR_CONFLICT, error) &&
+           (!is_strict || require_answer(call, error)) &&
            reply_when_done(call,
                            sandbox_lapse(call->core, call->ctx, &call->caller, &call->sandbox, memory, error),
                            error);

@@ -5,10 +5,10 @@
 
 static json_t *secret_json(const SecretRow *row)
 {
-    return json_pack("{ss ss sI sO ss ss}", "secretID", id_format(ID_SECRET, &row->id).text, "name",
+    return json_pack("{ss ss sI sO ss ss sb}", "secretID", id_format(ID_SECRET, &row->id).text, "name",
                      row->name, "currentVersion", (json_int_t)row->version, "metadata", row->metadata,
                      "createdAt", time_format(row->created_us).text, "updatedAt",
-                     time_format(row->updated_us).text);
+                     time_format(row->updated_us).text, "randomizedPlaceholder", false);
 }
 
 static SecretRow *find(const E2bCall *call, GError **error)
@@ -30,7 +30,11 @@ static bool put(E2bCall *call, const char *name, bool is_new, GError **error)
 static bool create_secret(E2bCall *call, GError **error)
 {
     const char *name = NULL;
+    bool is_randomized = false;
     return field_require(call->body, "name", error) && field_string(call->body, "name", &name, error) &&
+           field_bool(call->body, "randomizedPlaceholder", &is_randomized, error) &&
+           (!is_randomized ||
+            e2b_fail_unsupported("randomizedPlaceholder; a secret is filled in by its name", error)) &&
            put(call, name, true, error);
 }
 

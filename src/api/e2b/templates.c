@@ -1,7 +1,7 @@
 /* Finding, tagging and deleting templates. */
-#include "api/e2b/envd_call.h"
 #include "api/e2b/reference.h"
 #include "api/e2b/snapshots.h"
+#include "api/e2b/template_json.h"
 #include "api/native/build_fields.h"
 #include "core/snapshots.h"
 #include "core/template_names.h"
@@ -21,33 +21,93 @@ static bool get_alias(E2bCall *call, GError **error)
     return row && e2b_reply(call, 200, json_pack("{ss sb}", "templateID", row->name, "public", false));
 }
 
-static json_t *template_item(const void *item, ListPosition *position)
+static json_t *describe(const E2bCall *call, const TemplateRow *row, GError **error)
 {
-    static const TagRow unbuilt = { 0 };
-    const TemplateRow *row = item;
-    *position = (ListPosition){ row->created_us, row->id };
-    const TagRow *tag = template_row_tag(row, TEMPLATE_TAG_DEFAULT)
-                            ?: row->tags->len ? row->tags->pdata[0]
-                                              : &unbuilt;
-    return json_pack("{ss ss ss s[s] s[s] sb sI sI sI ss ss ss sn sn si sI}",   //
-                     "templateID", row->name,                                   //
-                     "buildID", id_format("", &tag->build).text,                //
-                     "buildStatus", tag == &unbuilt ? "waiting" : "ready",      //
-                     "names", row->name, "aliases", row->name, "public", false, //
-                     "cpuCount", (json_int_t)tag->resources.vcpus,              //
-                     "memoryMB", (json_int_t)tag->resources.memory_mib,         //
-                     "diskSizeMB", (json_int_t)tag->resources.disk_mib,         //
-                     "envdVersion", ENVD_VERSION,                               //
-                     "createdAt", time_format(row->created_us).text,            //
-                     "updatedAt", time_format(row->updated_us).text,            //
-                     "createdBy", "lastSpawnedAt", "spawnCount", 0, "buildCount", (json_int_t)row->tags->len);
+    g_autoptr(GPtrArray) builds = e2b_template_builds(call, row, NULL, error);
+    return builds ? e2b_template_json(row, builds) : NULL;
+}
+
+static bool get_template(E2bCall *call, GError **error)
+{
+    g_autoptr(TemplateRow) row = find(call, error);
+    json_t *described = row ? describe(call, row, error) : NULL;
+    return described && e2b_reply(call, 200, described);
+}
+
+/* Of a page whose JSON takes more than one row to make. */
+typedef struct {
+    ListPosition position;
+    json_t *json;
+} Item;
+
+static void item_free(void *item)
+{
+    json_decref(((Item *)item)->json);
+    g_free(item);
+}
+
+static void add_item(GPtrArray *items, ListPosition position, json_t *json)
+{
+    g_ptr_array_add(items, g_memdup2(&(Item){ position, json }, sizeof(Item)));
+}
+
+static json_t *item_json(const void *row, ListPosition *position)
+{
+    const Item *item = row;
+    *position = item->position;
+    return json_incref(item->json);
 }
 
 static bool answer_list(E2bCall *call, const Page *page, GError **error)
 {
     g_autoptr(GPtrArray) rows = template_list(call->core, call->ctx, &call->caller,
                                               page->resumes ? &page->after : NULL, page->limit + 1, error);
-    return rows && e2b_reply_page(call, page, rows, template_item);
+    g_autoptr(GPtrArray) items = g_ptr_array_new_with_free_func(item_free);
+    for (guint i = 0; rows && i < rows->len; i++) {
+        const TemplateRow *row = rows->pdata[i];
+        g_autoptr(GError) failure = NULL;
+        json_t *described = describe(call, row, &failure);
+        if (!described && !error_is(failure, BERTH_ERROR_NOT_FOUND))
+            return fail_with(error, failure);
+        /* One that has just been deleted keeps its place, or the page would pass for the last. */
+        g_autoptr(GPtrArray) none = g_ptr_array_new();
+        add_item(items, (ListPosition){ row->created_us, row->id },
+                 described ?: e2b_template_json(row, none));
+    }
+    return rows && e2b_reply_page(call, page, items, item_json);
+}
+
+/* `wanted` is empty for any. */
+static bool has_wanted_tag(const TemplateRow *row, const BuildRow *build, GStrv wanted)
+{
+    for (char **name = wanted; *name; name++) {
+        const TagRow *tag = template_row_tag(row, template_check_tag(*name, NULL) ?: "");
+        if (tag && uuid_equal(&tag->build, &build->id))
+            return true;
+    }
+    return !*wanted;
+}
+
+static bool list_builds(E2bCall *call, GError **error)
+{
+    static const char *const known[] = { "waiting", "building", "ready", "error", NULL };
+    g_auto(GStrv) statuses = g_strsplit(e2b_query(call, "statuses") ?: "", ",", -1);
+    g_auto(GStrv) tags = g_strsplit(e2b_query(call, "tags") ?: "", ",", -1);
+    for (char **status = statuses; *status; status++)
+        if (!value_choose(*status, "statuses", known, &(int){ 0 }, error))
+            return false;
+    Page page;
+    g_autoptr(TemplateRow) row = e2b_page_read(call, &page, error) ? find(call, error) : NULL;
+    g_autoptr(GPtrArray) builds =
+        row ? e2b_template_builds(call, row, page.resumes ? &page.after : NULL, error) : NULL;
+    g_autoptr(GPtrArray) items = g_ptr_array_new_with_free_func(item_free);
+    for (guint i = 0; builds && i < builds->len && items->len <= page.limit; i++) {
+        const BuildRow *build = builds->pdata[i];
+        if (has_wanted_tag(row, build, tags) &&
+            (!*statuses || g_strv_contains((const char *const *)statuses, e2b_build_status(build->state))))
+            add_item(items, (ListPosition){ build->created_us, build->id }, e2b_build_json(row, build));
+    }
+    return builds && e2b_reply_page(call, &page, items, item_json);
 }
 
 static bool list_all(E2bCall *call, GError **error)
@@ -158,6 +218,8 @@ const E2bRoute e2b_template_routes[] = {
     { "GET", "/templates/aliases/{templateID}", get_alias, ROLE_READ_ONLY },
     { "GET", "/templates/aliases/{namespace}/{templateID}", get_alias, ROLE_READ_ONLY },
     { "GET", "/templates/{templateID}/tags", list_tags, ROLE_READ_ONLY },
+    { "GET", "/templates/{templateID}/builds", list_builds, ROLE_READ_ONLY },
+    { "GET", "/v2/templates/{templateID}", get_template, ROLE_READ_ONLY },
     { "PATCH", "/templates/{templateID}", update_template, ROLE_MEMBER },
     { "PATCH", "/v2/templates/{templateID}", update_template, ROLE_MEMBER },
     { "DELETE", "/templates/{templateID}", delete_template, ROLE_MEMBER },
