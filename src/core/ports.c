@@ -140,7 +140,8 @@ Visit *visit_begin(Core *core, const Ctx *ctx, const Uuid *sandbox, uint16_t por
         !(row ? row->is_public
               : access.terms.ports_are_public && ceiling_check_public_ports(txn, &access.caller.org, NULL));
     Digest given = hash_token(token ?: "");
-    if (!visit->needed_token || (row && digest_equal(&given, &row->token_hash)) ||
+    visit->has_own_token = visit->needed_token && row && digest_equal(&given, &row->token_hash);
+    if (!visit->needed_token || visit->has_own_token ||
         secret_text_equal(token ?: "", visit->access.traffic_token.text))
         return g_steal_pointer(&visit);
     return fail_null(error, BERTH_ERROR_FORBIDDEN, "the port is private, and %s",

@@ -40,6 +40,7 @@ typedef struct {
     Latch *revoked; /* with FORBIDDEN */
     Access access;
     _Atomic bool needed_token;
+    bool has_own_token; /* the port's, rather than the sandbox's for all its traffic */
 } Visit;
 
 /* `token` is the port's own, the sandbox's for all its traffic, or NULL. Fails with NOT_FOUND or FORBIDDEN.

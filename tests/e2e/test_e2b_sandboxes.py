@@ -5,7 +5,7 @@ import uuid
 import e2b
 import httpx
 import pytest
-from harness import Sandbox, expect, wait_until
+from harness import Sandbox, expect, machines, wait_until
 
 SERVE = "mkdir -p site; echo page >site/index.html; cd site; python3 -m http.server 8000"
 
@@ -77,16 +77,29 @@ def test_a_timeout_kills_and_a_connect_only_extends_it(e2b_server, new_e2b_sandb
 def test_a_pause_keeps_processes_or_only_the_disk(new_e2b_sandbox):
     box = new_e2b_sandbox()
     pid = box.commands.run("sleep 600", background=True, timeout=0).pid
-    assert box.pause()
+    assert box.pause(strict=True)
     assert not box.pause()
+    with pytest.raises(e2b.SandboxException, match="another cpuCount or memoryMB"):
+        box.connect(on_resume={"memory_mb": 1024})
     assert (state(box), box.is_running()) == ("paused", False)
-    box.connect()
+    box.connect(on_resume={"memory_mb": 512})
     assert [each.pid for each in box.commands.list()] == [pid]
 
     box.files.write("kept", "just before")
     box.pause(keep_memory=False)
     box.connect()
     assert (box.commands.list(), box.files.read("kept")) == ([], "just before")
+
+
+@pytest.mark.slow
+def test_a_strict_pause_needs_a_guest_that_answers(e2b_server, new_e2b_sandbox):
+    box = new_e2b_sandbox()
+    vmm = machines.vmm(e2b_server, native(e2b_server, box))
+    vmm.suspend()
+    with pytest.raises(e2b.ServiceBusyException, match="does not answer"):
+        box.pause(strict=True, retries=0)
+    vmm.resume()
+    assert box.commands.run("echo on").stdout == "on\n"
 
 
 def test_auto_pause_and_auto_resume(new_e2b_sandbox):
@@ -132,6 +145,21 @@ def test_get_host_reaches_a_port(e2b_server, new_e2b_sandbox, public):
     assert (routed.text, routed.headers["Content-Security-Policy"]) == ("page\n", "sandbox")
 
 
+def test_the_traffic_token_runs_no_cell(e2b_server, new_e2b_sandbox):
+    """Nothing listens on the interpreter's port, so whoever is let in gets 502."""
+    box = new_e2b_sandbox(network={"allow_public_traffic": False})
+    traffic = {"E2B-Traffic-Access-Token": box.traffic_access_token}
+    access = {"X-Access-Token": box._envd_access_token}
+
+    def post(path, headers):
+        return httpx.post(e2b_server.url + path, headers=headers | {"Host": box.get_host(49999)}).status_code
+
+    assert [post("/execute", each) for each in (traffic, access, traffic | access)] == [401, 403, 502]
+    assert post("/contexts", traffic) == 502
+    opened = expect(e2b_server.api.post(f"{native(e2b_server, box).path}/ports/49999/open"))
+    assert [post("/execute", each) for each in (traffic, {"X-Berth-Token": opened["token"]})] == [401, 502]
+
+
 def test_the_network_is_open_until_rules_say_otherwise_and_lends_secrets(network, new_e2b_sandbox):
     api, other = network.origin("api.example.test"), network.origin("other.example.test")
     box = new_e2b_sandbox()
@@ -143,8 +171,10 @@ def test_the_network_is_open_until_rules_say_otherwise_and_lends_secrets(network
 
     assert reaches(other)
     name = f"key-{uuid.uuid4().hex}"
+    with pytest.raises(e2b.SecretException, match="randomizedPlaceholder"):
+        e2b.Secret.create(name, "the-value", randomized_placeholder=True)
     secret = e2b.Secret.create(name, "the-value")
-    transform = {"transform": {"headers": {"X-Key": e2b.Secret.fill(name)}}}
+    transform = {"transform": {"headers": {"X-Key": e2b.Secret.fill(secret)}}}
     box.update_network(
         {
             "allow_out": ["api.example.test"],
@@ -179,6 +209,7 @@ def test_metrics_and_logs(e2b_server, new_e2b_sandbox):
         ({"iam": {"tokens": {"t": {"audience": "a"}}}}, 400, "identity tokens"),
         ({"network": {"egressProxy": {"address": "proxy.example.test:1080"}}}, 400, "egressProxy"),
         ({"network": {"allowOut": ["example.test"]}}, 400, "denyOut"),
+        ({"network": {"exposeLocalhostPorts": False}}, 400, "exposeLocalhostPorts"),
         ({"autoPauseMemory": False}, 400, "autoPause"),
         ({"timeout": "soon"}, 400, "timeout"),
         ({"templateID": "no-such-template"}, 404, "no-such-template"),

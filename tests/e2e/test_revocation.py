@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import e2b
+import httpx
 import psutil
 import pytest
 from harness import Server, expect, expect_error, machines
@@ -132,6 +133,29 @@ def test_a_revoked_key_leaves_nothing_to_read_and_a_restored_one_brings_it_all_b
     assert origin.requests[-1].headers["Authorization"] == f"Bearer {marker}"
     assert log(sandbox)[0]["path"] == f"/{marker}"
     assert marker in [entry["text"] for entry in build.follow()]
+
+
+def test_e2bs_clients_are_told_of_a_revoked_key(server, files, org, monkeypatch):
+    """And not that the sandbox has gone."""
+    key = org.api.key.replace("berth_", "e2b_")
+    for name, value in (e2b_variables(server) | {"E2B_API_KEY": key}).items():
+        monkeypatch.setenv(name, value)
+    box = e2b.Sandbox.create()
+    upload = httpx.get(f"{server.url}/templates/any/files/{'1' * 64}", headers={"X-API-KEY": key}).json()
+    files.revoke(org.key)
+    wait_for_key(org, 412)
+    for call in (
+        box.is_running,
+        box.get_info,
+        box.commands.list,
+        lambda: box.commands.run("true"),
+        lambda: box.files.read("a"),
+    ):
+        with pytest.raises(e2b.SandboxException, match="key was revoked"):
+            call()
+    for response in (httpx.get(server.url, headers={"Host": box.get_host(80)}), httpx.put(upload["url"])):
+        assert "key was revoked" in expect(response, 412)["message"]
+    assert box.kill()
 
 
 def test_guests_run_on_through_an_outage(server, files, org, monkeypatch):

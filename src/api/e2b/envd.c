@@ -73,11 +73,11 @@ static char *find_user(const HttpExchange *http, const EnvdRoute *route)
     return g_strndup(pair, colon ? (gsize)(colon - pair) : size);
 }
 
+/* In the form that the route's clients can read. `route` may be NULL. */
 static void refuse(EnvdCall *call, const EnvdRoute *route, const GError *cause)
 {
     int status = envd_wording(cause)->status;
-    trail_fail(call->trail, cause);
-    if (route->kind != ENVD_PLAIN)
+    if (route && route->kind != ENVD_PLAIN)
         connect_refuse(call, route, cause);
     else if (!http_exchange_status(call->http))
         e2b_respond(call->http, status, e2b_error_json(status, cause->message));
@@ -112,6 +112,7 @@ static bool serve(Core *core, HttpExchange *http, Access *access)
         if (envd_sandbox_has_gone(&call, error))
             return http_exchange_status(http) != 0;
     }
+    trail_fail(&trail, error);
     refuse(&call, route, error);
     return true;
 }
@@ -122,12 +123,10 @@ void envd_serve(Core *core, HttpExchange *http, const Uuid *sandbox)
     g_autoptr(GError) error = NULL;
     if (access_find(core, http_exchange_ctx(http), sandbox, &access, &error) && serve(core, http, &access))
         return;
-    if (!error || error_is(error, BERTH_ERROR_NOT_FOUND)) {
+    if (!error || error_is(error, BERTH_ERROR_NOT_FOUND))
         port_proxy_refuse_missing(http, &(PortHost){ *sandbox, ENVD_PORT });
-        return;
-    }
-    int status = e2b_wording(error)->status;
-    e2b_respond(http, status, e2b_error_json(status, error->message));
+    else
+        refuse(&(EnvdCall){ core, http, http_exchange_ctx(http) }, find_route(http), error);
 }
 
 bool envd_serve_signed(Core *core, HttpExchange *http)

@@ -53,10 +53,13 @@ const Wording *envd_wording(const GError *error)
 
 bool envd_sandbox_has_gone(const EnvdCall *call, const GError *error)
 {
-    Access now;
-    return error_is(error, BERTH_ERROR_NOT_RUNNING) ||
-           (error_is(error, BERTH_ERROR_NOT_FOUND) &&
-            !access_find(call->core, call->ctx, &call->access->sandbox, &now, NULL));
+    bool has_stopped = error_is(error, BERTH_ERROR_NOT_RUNNING);
+    if (!has_stopped && !error_is(error, BERTH_ERROR_NOT_FOUND))
+        return false;
+    g_autoptr(GError) failure = NULL;
+    return access_find(call->core, call->ctx, &call->access->sandbox, &(Access){ 0 }, &failure)
+               ? has_stopped
+               : error_is(failure, BERTH_ERROR_NOT_FOUND);
 }
 
 json_t *e2b_read_json(HttpExchange *http, size_t max_bytes, GError **error)

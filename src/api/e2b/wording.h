@@ -12,8 +12,8 @@ typedef struct {
 const Wording *e2b_wording(const GError *error);
 /* The same for envd, to which an unknown user is one who has not been authenticated. */
 const Wording *envd_wording(const GError *error);
-/* Whether the failure is that the sandbox was killed or paused, rather than that something in it is missing.
- */
+/* Whether the failure is that the sandbox was killed or paused, rather than that something in it is missing
+ * or that the server is at fault. */
 bool envd_sandbox_has_gone(const EnvdCall *call, const GError *error);
 
 /* An object; an empty body is an empty one. */

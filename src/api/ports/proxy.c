@@ -28,20 +28,23 @@ static bool is_browsing(const HttpRequest *request)
     return g_str_equal(request->method, "GET") && http_headers_lists(request->headers, "Accept", "text/html");
 }
 
-/* Its other routes come with no token, and run no code. */
+/* Its other routes come with no token, and run no code. The traffic token is for handing to the visitors of
+ * other ports, so it is not enough. */
 static bool check_interpreter_token(Core *core, const HttpExchange *exchange, Visit *visit, KeyUse *use,
                                     GError **error)
 {
     const char *path = http_exchange_path(exchange),
                *token = http_exchange_header(exchange, "X-Access-Token");
     bool is_open = g_str_equal(path, "/health") || g_str_has_prefix(path, "/contexts");
-    return visit->port != INTERPRETER_PORT || is_open || visit->needed_token ||
+    return visit->port != INTERPRETER_PORT || is_open || visit->has_own_token ||
            access_admit(core, http_exchange_ctx(exchange), &visit->access, token, use, error);
 }
 
+/* Python's server takes several leading slashes for one. */
 static bool is_cell(const HttpExchange *exchange, const Visit *visit)
 {
-    return visit->port == INTERPRETER_PORT && g_str_equal(http_exchange_path(exchange), "/execute");
+    const char *path = http_exchange_path(exchange);
+    return visit->port == INTERPRETER_PORT && g_str_equal(path + strspn(path, "/"), "execute");
 }
 
 /* A cell is pointed at the host's mirrors as a command is. */
@@ -112,7 +115,7 @@ static bool pass_on_cell(Core *core, const Ctx *ctx, HttpExchange *exchange, con
     return passed;
 }
 
-static bool serve(Core *core, HttpExchange *exchange, const PortHost *host, GError **error)
+static bool serve(Core *core, HttpExchange *exchange, const PortHost *host, bool *admitted, GError **error)
 {
     const HttpRequest *request = http_exchange_request(exchange);
     bool secure = port_urls_are_secure(core_config(core));
@@ -124,6 +127,7 @@ static bool serve(Core *core, HttpExchange *exchange, const PortHost *host, GErr
     if (!visit || !check_interpreter_token(core, exchange, visit, use, error) ||
         !add_cell_variables(core, exchange, visit, &pass.headers, error))
         return false;
+    *admitted = true;
     if (visit->needed_token && pass.in_query && is_browsing(request) && !host->by_headers)
         return trade_for_cookie(exchange, &pass, secure, error);
 
@@ -155,7 +159,8 @@ void port_proxy_refuse_missing(HttpExchange *exchange, const PortHost *host)
 void port_proxy_serve(Core *core, HttpExchange *exchange, const PortHost *host)
 {
     g_autoptr(GError) error = NULL;
-    if (serve(core, exchange, host, &error) || http_exchange_status(exchange))
+    bool admitted = false;
+    if (serve(core, exchange, host, &admitted, &error) || http_exchange_status(exchange))
         return;
     switch (error_code(error)) {
     case BERTH_ERROR_NOT_FOUND:
@@ -172,7 +177,13 @@ void port_proxy_serve(Core *core, HttpExchange *exchange, const PortHost *host)
     case BERTH_ERROR_QUOTA:
         refuse(exchange, host, 429, error->message);
         break;
+    case BERTH_ERROR_REVOKED:
+        refuse(exchange, host, 412, error->message);
+        break;
     default:
-        refuse(exchange, host, 502, error->message);
+        /* Clients take 502 to mean that the sandbox has timed out, so it is not for the server's own faults.
+         */
+        refuse(exchange, host, admitted && !error_is(error, BERTH_ERROR_CAPACITY) ? 502 : 503,
+               error->message);
     }
 }
