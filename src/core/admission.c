@@ -15,6 +15,7 @@ struct Admission {
     pthread_mutex_t lock;
     uint64_t committed_mib;
     uint64_t busy_bytes, waking_bytes;
+    uint64_t woken_bytes; /* since the last count began, which may have missed them */
 };
 
 Admission *admission_new(const Config *config)
@@ -99,14 +100,20 @@ void admission_end_wake(Admission *admission, uint64_t bytes)
 {
     hold_lock(&admission->lock);
     admission->waking_bytes -= bytes;
-    /* Until it is next counted. */
+    admission->woken_bytes += bytes;
     admission->busy_bytes += bytes;
+}
+
+void admission_begin_count(Admission *admission)
+{
+    hold_lock(&admission->lock);
+    admission->woken_bytes = 0;
 }
 
 void admission_set_busy_bytes(Admission *admission, uint64_t bytes)
 {
     hold_lock(&admission->lock);
-    admission->busy_bytes = bytes;
+    admission->busy_bytes = bytes + admission->woken_bytes;
 }
 
 void admission_assume(Admission *admission, uint32_t memory_mib)

@@ -34,5 +34,6 @@ bool admission_under_pressure(const Admission *admission);
  * so that it does not push out others that are at work. The first fails with CAPACITY if it would. */
 bool admission_begin_wake(Admission *admission, uint64_t bytes, GError **error);
 void admission_end_wake(Admission *admission, uint64_t bytes);
-/* How much of the guests' memory is held by sandboxes that are in use. */
+/* How much of the guests' memory is held by sandboxes that are in use. Call the first before counting. */
+void admission_begin_count(Admission *admission);
 void admission_set_busy_bytes(Admission *admission, uint64_t bytes);

@@ -125,7 +125,10 @@ static bool idle_work(Operation *operation, const Ctx *ctx, void *active_us, GEr
 
 static bool evict_work(Operation *operation, const Ctx *ctx, void *data, GError **error)
 {
-    bool done = !has_machine(operation->draft);
+    const Idleness *chosen = data;
+    bool done = !has_machine(operation->draft) ||
+                (!chosen->in_use &&
+                 !sandbox_show_state_if_unused(operation->sandbox, SANDBOX_SUSPENDING, chosen->active_us));
     if (!done) {
         sandbox_show_state(operation->sandbox, SANDBOX_SUSPENDING);
         done = suspend(operation, ctx, true, 0,
@@ -142,11 +145,12 @@ void power_suspend_idle(Core *core, Sandbox *sandbox, int64_t active_us)
                                  g_free, "idle suspend" });
 }
 
-void power_suspend_for_memory(Core *core, Sandbox *sandbox)
+void power_suspend_for_memory(Core *core, Sandbox *sandbox, const Idleness *chosen)
 {
     sandbox_notes(sandbox)->being_evicted = true;
     if (!chore_start(core, sandbox,
-                     (OperationPlan){ OPERATION_SUSPEND, evict_work, .chore = "suspend for memory" }))
+                     (OperationPlan){ OPERATION_SUSPEND, evict_work, g_memdup2(chosen, sizeof *chosen),
+                                      g_free, .chore = "suspend for memory" }))
         sandbox_notes(sandbox)->being_evicted = false;
 }
 

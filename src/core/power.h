@@ -10,7 +10,8 @@ Machine *power_machine_for_use(Core *core, const Ctx *ctx, Sandbox *sandbox, GEr
 
 /* These two suspend it in the background. The first does not if it has been used since `active_us`. */
 void power_suspend_idle(Core *core, Sandbox *sandbox, int64_t active_us);
-void power_suspend_for_memory(Core *core, Sandbox *sandbox);
+/* One that was `chosen` while it was not in use is spared if it has been used since. */
+void power_suspend_for_memory(Core *core, Sandbox *sandbox, const Idleness *chosen);
 
 /* In the background, as a use would. */
 void power_wake_unless_held(Core *core, Sandbox *sandbox);

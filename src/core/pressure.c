@@ -9,8 +9,7 @@
 
 typedef struct {
     Sandbox *sandbox;
-    int64_t active_us;
-    bool in_use;
+    Idleness idle;
     int64_t bytes;
 } Candidate;
 
@@ -29,8 +28,7 @@ static Census take_census(Core *core, GPtrArray *sandboxes)
         if (!machine)
             continue;
         Idleness idle = sandbox_idleness(sandbox);
-        Candidate candidate = { sandbox, idle.active_us, idle.in_use,
-                                (int64_t)machine_private_bytes(machine, &core->ctx) };
+        Candidate candidate = { sandbox, idle, (int64_t)machine_private_bytes(machine, &core->ctx) };
         const SandboxNotes *notes = sandbox_notes(sandbox);
         census.used_bytes += candidate.bytes;
         census.busy_bytes += idle.in_use ? candidate.bytes : 0;
@@ -46,12 +44,14 @@ static Census take_census(Core *core, GPtrArray *sandboxes)
 static int least_recently_used_first(const void *a, const void *b)
 {
     const Candidate *first = a, *second = b;
-    return (first->active_us > second->active_us) - (first->active_us < second->active_us);
+    return (first->idle.active_us > second->idle.active_us) -
+           (first->idle.active_us < second->idle.active_us);
 }
 
 /* Returns whether memory is short. */
 static bool relieve(Core *core)
 {
+    admission_begin_count(core->admission);
     AdmissionSums sums = admission_sums(core->admission);
     int64_t reserve_bytes = (int64_t)(sums.reserve_mib * MIB),
             budget_bytes = (int64_t)(sums.host_mib * MIB) - reserve_bytes;
@@ -75,9 +75,9 @@ static bool relieve(Core *core)
     g_array_sort(candidates, least_recently_used_first);
     for (guint i = 0; i < candidates->len && wanted_bytes > 0; i++) {
         const Candidate *victim = &g_array_index(candidates, Candidate, i);
-        if (victim->in_use && wanted_bytes <= reserve_bytes)
+        if (victim->idle.in_use && wanted_bytes <= reserve_bytes)
             break;
-        power_suspend_for_memory(core, victim->sandbox);
+        power_suspend_for_memory(core, victim->sandbox, &victim->idle);
         wanted_bytes -= victim->bytes;
     }
     return true;
