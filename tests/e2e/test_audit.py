@@ -396,9 +396,9 @@ server.serve_forever()
         headers["X-Access-Token"] = made["envdAccessToken"]
         with Sandbox(org.api, box_id).stream("python3", "-c", stand_in) as events:
             next(event for event in events if event.type == "stdout")
-            for code in ("short()", "long()" + "#" * 300000):
+            for path, code in (("//execute", "short()"), ("/execute", "long()" + "#" * 300000)):
                 body = json.dumps({"code": code, "env_vars": {"A": "hidden"}})
-                assert api.post("/execute", headers=headers, content=body).text == str(len(body))
+                assert api.post(server.url + path, headers=headers, content=body).text == str(len(body))
             wait_until(lambda: len(ended(org.api, "POST /execute", sandbox_id=box_id)) == 2, "both entries")
     short, long = sorted(map(asked, ended(org.api, "POST /execute")), key=lambda cell: len(cell["code"]))
     assert short == {"code": "short()", "env_vars": "..."}
