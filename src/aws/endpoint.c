@@ -79,9 +79,11 @@ const char *aws_endpoint_host(const AwsEndpoint *endpoint)
 static HttpClient *take_client(AwsEndpoint *endpoint)
 {
     hold_lock(&endpoint->lock);
-    return endpoint->idle->len > 0
-               ? g_ptr_array_steal_index(endpoint->idle, endpoint->idle->len - 1)
-               : http_client_new_dialing(&endpoint->url.address, endpoint->tls, NULL, NULL);
+    if (endpoint->idle->len > 0)
+        return g_ptr_array_steal_index(endpoint->idle, endpoint->idle->len - 1);
+    HttpClient *client = http_client_new_dialing(&endpoint->url.address, endpoint->tls, NULL, NULL);
+    http_client_wipe_buffers(client);
+    return client;
 }
 
 static void put_client(AwsEndpoint *endpoint, HttpClient *client)

@@ -13,6 +13,7 @@ struct HttpClient {
     TlsConfig *tls;
     HttpDialFunc *dial;
     void *dial_data;
+    bool wipes;
     Stream *stream;
 
     /* The request in progress. */
@@ -46,6 +47,11 @@ HttpClient *http_client_new_dialing(const Address *address, TlsConfig *tls, Http
     client->dial = dial;
     client->dial_data = data;
     return client;
+}
+
+void http_client_wipe_buffers(HttpClient *client)
+{
+    client->wipes = true;
 }
 
 void http_client_free(HttpClient *client)
@@ -83,6 +89,8 @@ static bool prepare(HttpClient *client, const Ctx *ctx, GError **error)
     g_autoptr(Stream) stream = stream_new(fd);
     if (client->tls && !stream_connect_tls(stream, ctx, client->tls, address->host, error))
         return fail_prefix(error, "cannot connect to %s", address_format(address).text);
+    if (client->wipes)
+        stream_wipe_buffers(stream);
     client->stream = g_steal_pointer(&stream);
     return true;
 }

@@ -20,6 +20,8 @@ typedef int HttpDialFunc(void *data, const Ctx *ctx, const Address *address, GEr
 /* The same for a caller that makes the connections, and chooses the authorities. NULL for `tls` is plain
  * HTTP. */
 HttpClient *http_client_new_dialing(const Address *address, TlsConfig *tls, HttpDialFunc *dial, void *data);
+/* Before the first request, for answers that hold secrets. */
+void http_client_wipe_buffers(HttpClient *client);
 void http_client_free(HttpClient *client);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpClient, http_client_free)
 

@@ -16,6 +16,7 @@ struct Stream {
     int fd;
     char *buffer; /* NULL when empty */
     size_t start, end;
+    bool wipes;
 
     pthread_mutex_t tls_lock; /* held for one call into OpenSSL, which never waits */
     SSL *tls;
@@ -36,13 +37,27 @@ Stream *stream_new(int fd)
     return stream;
 }
 
+void stream_wipe_buffers(Stream *stream)
+{
+    stream->wipes = true;
+    if (stream->tls)
+        SSL_set_options(stream->tls, SSL_OP_CLEANSE_PLAINTEXT);
+}
+
+static void drop_buffer(Stream *stream)
+{
+    if (stream->wipes && stream->buffer)
+        explicit_bzero(stream->buffer, stream->end);
+    g_clear_pointer(&stream->buffer, g_free);
+}
+
 void stream_free(Stream *stream)
 {
     SSL_free(stream->tls);
     g_clear_error(&stream->late_failure);
     pthread_mutex_destroy(&stream->tls_lock);
     fd_close(&stream->fd);
-    g_free(stream->buffer);
+    drop_buffer(stream);
     g_free(stream);
 }
 
@@ -218,7 +233,7 @@ void stream_consume(Stream *stream, size_t size)
     g_assert(size <= stream->end - stream->start);
     stream->start += size;
     if (stream->start == stream->end)
-        g_clear_pointer(&stream->buffer, g_free);
+        drop_buffer(stream);
 }
 
 ssize_t stream_try_read(Stream *stream, void *buffer, size_t capacity, short *wait_for, GError **error)

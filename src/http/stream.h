@@ -22,6 +22,8 @@ bool stream_accept_tls(Stream *stream, const Ctx *ctx, TlsConfig *config, bool a
 bool stream_connect_tls(Stream *stream, const Ctx *ctx, TlsConfig *config, const char *host, GError **error);
 /* The same with a session that the caller has prepared, which it takes. */
 bool stream_handshake(Stream *stream, const Ctx *ctx, TlsSession *session, GError **error);
+/* After any handshake: leaves no copy of what is read from now on, unless by stream_peek_more(). */
+void stream_wipe_buffers(Stream *stream);
 /* What ALPN settled on, or "". */
 char *stream_protocol(const Stream *stream);
 /* After a failed handshake: what was wrong with the peer's certificate, or NULL. */

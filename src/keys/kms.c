@@ -22,6 +22,8 @@ static const char *const refusals[] = {
 
 static void *kms_open(GHashTable *options, GError **error)
 {
+    /* Data keys pass through Jansson's own buffers. */
+    json_set_alloc_funcs(malloc, wipe_and_free);
     return aws_client_new((AwsOptions){ "kms", g_hash_table_lookup(options, "region"),
                                         g_hash_table_lookup(options, "endpoint"), PATIENCE_MS },
                           error);
@@ -30,13 +32,6 @@ static void *kms_open(GHashTable *options, GError **error)
 static void kms_close(void *client)
 {
     aws_client_free(client);
-}
-
-static void wipe_member(json_t *object, const char *name)
-{
-    json_t *value = json_object_get(object, name);
-    if (json_is_string(value))
-        explicit_bzero((char *)json_string_value(value), json_string_length(value));
 }
 
 static json_t *call(AwsClient *client, const Ctx *ctx, const char *action, const KeyUse *use,
@@ -49,7 +44,6 @@ static json_t *call(AwsClient *client, const Ctx *ctx, const char *action, const
     if (!request)
         return fail_null(error, BERTH_ERROR_CORRUPT, "the wrapped key is damaged");
     auto_wiped char *body = json_dumps(request, JSON_COMPACT);
-    wipe_member(request, member);
 
     g_auto(HttpHeaders) headers = { 0 };
     g_autofree char *target = g_strconcat("TrentService.", action, NULL);
@@ -72,7 +66,6 @@ static json_t *call(AwsClient *client, const Ctx *ctx, const char *action, const
 static GBytes *take_blob(json_t *answer, const char *member, GError **error)
 {
     GBytes *blob = provider_decode(json_string_value(json_object_get(answer, member)) ?: "");
-    wipe_member(answer, member);
     return blob ?: fail_null(error, BERTH_ERROR_PROTOCOL, "KMS's answer has no %s", member);
 }
 

@@ -369,6 +369,16 @@ def test_a_data_key_is_in_locked_memory_alone_and_only_until_it_is_revoked(serve
     wait_until(lambda: not copies_in_memory(server, data_key), "the key to be wiped", timeout=30)
 
 
+def test_a_data_key_leaves_no_trace_on_its_way_to_and_from_kms(server, providers, new_org):
+    kms = providers.scripted
+    kms.requests.clear()
+    org = new_org("scripted", "alias/traced")
+    assert key_of(org)["state"] == "active"
+    encoded = next(request["Plaintext"] for _, request in kms.requests if "Plaintext" in request)
+    # The allocator overwrites the start of what is freed.
+    assert copies_in_memory(server, encoded[16:].encode()) == []
+
+
 def test_the_command_line(server, providers):
     berth = Cli(server_data_dir=server.data_dir)
     key = providers.files.new_key()
