@@ -13,6 +13,7 @@
 #include "core/internal.h"
 #include "core/key_uses.h"
 #include "core/lifecycle.h"
+#include "core/orgs.h"
 #include "core/power.h"
 #include "core/rolling.h"
 #include "core/samples.h"
@@ -73,6 +74,10 @@ static int64_t act_on_idle(Core *core, Sandbox *sandbox)
         delete_ms = MIN(delete_ms, lifetime_ms);
     }
     if (delete_ms <= 0) {
+        /* It may be unused only for want of its key, which a new server has yet to find out. */
+        Ctx at_once = ctx_with_timeout(&core->ctx, 0);
+        if (!org_check_key(core, &at_once, sandbox_org(sandbox), NULL))
+            return WAIT_MIN_MS;
         delete_unused(core, sandbox, &idle);
         return INT64_MAX;
     }
