@@ -3,9 +3,8 @@
 #include "catalog/db.h"
 
 #define SELECT_OPERATION                                                                                     \
-    "SELECT id, org, sandbox, kind, created_us, state, node, error_code, error_field, error_message, "       \
-    "result,"                                                                                                \
-    " updated_us, started_us, completed_us FROM operations"
+    "SELECT id, org, sandbox, kind, created_us, state, node, error_code, error_field, error_message,"        \
+    " sealed_message, result, updated_us, started_us, completed_us FROM operations"
 
 const char *const operation_kind_names[] = {
     "create_sandbox", "delete_sandbox",     "update_sandbox", "pause_sandbox",    "suspend_sandbox",
@@ -19,6 +18,7 @@ OperationRow *operation_row_copy(const OperationRow *row)
     copy->node = g_strdup(row->node);
     copy->progress = g_strdup(row->progress);
     copy->failure = row->failure ? g_error_copy(row->failure) : NULL;
+    copy->sealed_message = row->sealed_message ? g_bytes_ref(row->sealed_message) : NULL;
     copy->result = json_incref(row->result);
     copy->ended = row->ended ? latch_ref(row->ended) : NULL;
     return copy;
@@ -29,6 +29,7 @@ void operation_row_free(OperationRow *row)
     g_free(row->node);
     g_free(row->progress);
     g_clear_error(&row->failure);
+    g_bytes_unref(row->sealed_message);
     json_decref(row->result);
     g_clear_pointer(&row->ended, latch_unref);
     g_free(row);
@@ -56,6 +57,7 @@ static void *read_operation(DbRow *in)
     row->state = db_read_name(in, operation_state_names);
     row->node = db_read_text(in);
     row->failure = read_failure(in);
+    row->sealed_message = db_read_bytes(in);
     row->result = db_read_json(in);
     row->updated_us = db_read_int(in);
     row->started_us = db_read_int(in);
@@ -68,20 +70,23 @@ static const DbRowType operation_type = { "operation", read_operation, (GDestroy
 bool operation_row_put(Txn *txn, const OperationRow *row, GError **error)
 {
     const GError *failure = row->failure;
+    const char *message = !failure ? NULL : row->sealed_message ? "sealed" : failure->message;
     g_autofree char *result = row->result ? json_dumps(row->result, JSON_COMPACT) : NULL;
     return db_exec(
         txn,
         "INSERT INTO operations (id, org, sandbox, kind, created_us, state, node, error_code,"
-        " error_field, error_message, result, updated_us, started_us, completed_us)"
-        " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)"
+        " error_field, error_message, result, updated_us, started_us, completed_us, sealed_message)"
+        " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)"
         " ON CONFLICT (id) DO UPDATE SET state = $6, node = $7, error_code = $8, error_field = $9,"
-        " error_message = $10, result = $11, updated_us = $12, started_us = $13, completed_us = $14",
+        " error_message = $10, result = $11, updated_us = $12, started_us = $13, completed_us = $14,"
+        " sealed_message = $15",
         DB_ARGS(db_uuid(&row->id), db_uuid(&row->org), db_uuid(&row->sandbox),
                 db_text(operation_kind_names[row->kind]), db_int(row->created_us),
                 db_text(operation_state_names[row->state]), db_text(row->node),
                 db_text(error_code_names[failure ? error_code(failure) : BERTH_ERROR_INTERNAL]),
-                db_text(failure ? error_field(failure) : NULL), db_text(failure ? failure->message : NULL),
-                db_text(result), db_int(row->updated_us), db_int(row->started_us), db_int(row->completed_us)),
+                db_text(failure ? error_field(failure) : NULL), db_text(message), db_text(result),
+                db_int(row->updated_us), db_int(row->started_us), db_int(row->completed_us),
+                db_bytes(row->sealed_message)),
         error);
 }
 

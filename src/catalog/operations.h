@@ -32,10 +32,11 @@ typedef struct {
     OperationKind kind;
     OperationState state;
     char *node;
-    char *progress;  /* or NULL; not stored */
-    Latch *ended;    /* of one that was under way on this node when it was answered; not stored */
-    GError *failure; /* once FAILED or CANCELED */
-    json_t *result;  /* once SUCCEEDED: {"state": the sandbox's state's name, or "deleted"}, and more */
+    char *progress;         /* or NULL; not stored */
+    Latch *ended;           /* of one that was under way on this node when it was answered; not stored */
+    GError *failure;        /* once FAILED or CANCELED */
+    GBytes *sealed_message; /* or NULL; is stored in place of the failure's own */
+    json_t *result; /* once SUCCEEDED: {"state": the sandbox's state's name, or "deleted"}, and more */
     int64_t created_us, updated_us;
     int64_t started_us, completed_us; /* 0 until then */
 } OperationRow;

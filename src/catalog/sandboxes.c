@@ -12,7 +12,7 @@
 #define PROBE_ROWS "1000"
 
 #define SELECT_SANDBOX                                                                                       \
-    "SELECT s.id, org, s.created_us, name, state, failure, template_name, template_digest, vcpus,"           \
+    "SELECT s.id, org, s.created_us, name, state, sealed_failure, template_name, template_digest, vcpus,"    \
     " memory_mib, disk_mib, idle_timeout_ms, idle_action, runtime, accelerated, node, machine, epoch,"       \
     " updated_us, active_us, metadata, sealed_env, snapshot_interval_ms, on_failure, held, recovered_from,"  \
     " sealed_policy, origin, head, head_snapshot, terms"
@@ -36,6 +36,7 @@ SandboxRow *sandbox_row_copy(const SandboxRow *row)
     SandboxRow *copy = g_memdup2(row, sizeof *row);
     copy->name = g_strdup(row->name);
     copy->failure = g_strdup(row->failure);
+    copy->sealed_failure = share(row->sealed_failure);
     copy->template_name = g_strdup(row->template_name);
     copy->template_digest = g_strdup(row->template_digest);
     copy->metadata = json_incref(row->metadata);
@@ -52,6 +53,7 @@ void sandbox_row_free(SandboxRow *row)
 {
     g_free(row->name);
     g_free(row->failure);
+    g_bytes_unref(row->sealed_failure);
     g_free(row->template_name);
     g_free(row->template_digest);
     json_decref(row->metadata);
@@ -72,7 +74,7 @@ static void *read_sandbox(DbRow *in)
     row->created_us = db_read_int(in);
     row->name = db_read_text(in);
     row->state = db_read_name(in, sandbox_state_names);
-    row->failure = db_read_text(in);
+    row->sealed_failure = db_read_bytes(in);
     row->template_name = db_read_text(in);
     row->template_digest = db_read_text(in);
     row->resources.vcpus = (uint32_t)db_read_int(in);
@@ -139,7 +141,7 @@ static char *metadata_text(const SandboxRow *row)
 /* $1 to $25 of both the insert and the update. */
 #define CHANGING_VALUES(row, terms)                                                                          \
     db_uuid(&(row)->id), db_text((row)->name), db_text(sandbox_state_names[(row)->state]),                   \
-        db_text((row)->failure), db_text((row)->template_digest), db_int((row)->resources.vcpus),            \
+        db_bytes((row)->sealed_failure), db_text((row)->template_digest), db_int((row)->resources.vcpus),    \
         db_int((row)->resources.memory_mib), db_int((row)->resources.disk_mib),                              \
         db_int((row)->idle_timeout_ms), db_text(idle_action_names[(row)->idle_action]),                      \
         db_text((row)->runtime), db_int((row)->accelerated), db_text((row)->node), db_uuid(&(row)->machine), \
@@ -154,7 +156,7 @@ bool sandbox_row_insert(Txn *txn, const SandboxRow *row, GError **error)
     g_autofree char *metadata = metadata_text(row);
     return db_exec(
                txn,
-               "INSERT INTO sandboxes (id, name, state, failure, template_digest, vcpus, memory_mib,"
+               "INSERT INTO sandboxes (id, name, state, sealed_failure, template_digest, vcpus, memory_mib,"
                " disk_mib, idle_timeout_ms, idle_action, runtime, accelerated, node, machine, epoch,"
                " updated_us, active_us, snapshot_interval_ms, on_failure, held, recovered_from, origin, head,"
                " head_snapshot, terms, org, created_us, template_name, metadata, sealed_env)"
@@ -180,8 +182,8 @@ bool sandbox_row_update(Txn *txn, const SandboxRow *row, GError **error)
     g_autofree char *terms = terms_format(&row->terms);
     return update(
         txn, &row->id,
-        "UPDATE sandboxes SET name = $2, state = $3, failure = $4, template_digest = $5, vcpus = $6,"
-        " memory_mib = $7, disk_mib = $8, idle_timeout_ms = $9, idle_action = $10, runtime = $11,"
+        "UPDATE sandboxes SET name = $2, state = $3, sealed_failure = $4, template_digest = $5,"
+        " vcpus = $6, memory_mib = $7, disk_mib = $8, idle_timeout_ms = $9, idle_action = $10, runtime = $11,"
         " accelerated = $12, node = $13, machine = $14, epoch = $15, updated_us = $16,"
         " active_us = CASE WHEN active_us > $17 THEN active_us ELSE $17 END, snapshot_interval_ms = $18,"
         " on_failure = $19, held = $20, recovered_from = $21, origin = $22, head = $23, head_snapshot = $24,"

@@ -52,7 +52,8 @@ typedef struct {
     Uuid id, org;
     char *name; /* or NULL */
     SandboxState state;
-    char *failure; /* why it is FAILED, or NULL */
+    GBytes *sealed_failure; /* why it is FAILED; or NULL */
+    char *failure;          /* the same in the clear, or NULL; not stored */
     char *template_name;
     char *template_digest; /* "sha256:HEX"; NULL until it is known */
     Resources resources;

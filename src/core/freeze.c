@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "catalog/bases.h"
 #include "catalog/builds.h"
+#include "core/failures.h"
 #include "core/internal.h"
 #include "core/prime.h"
 #include "core/roots.h"
@@ -135,7 +136,7 @@ static bool fail_with_output(Transcript *log, GError **error)
     g_autofree char *shown = text_printable(tail + size - MIN(size, SHOWN_OUTPUT_BYTES));
     g_autoptr(GError) cause = g_steal_pointer(error);
     return fail(error, error_code(cause), "cannot start the template at this size: %s%s%s", cause->message,
-                size ? "; it wrote: " : "", shown);
+                size ? FAILURE_OUTPUT_LEAD : "", shown);
 }
 
 Manifest *freeze_start_and_take(Core *core, const Ctx *ctx, const Base *system, Machine *machine,

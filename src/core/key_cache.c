@@ -24,7 +24,7 @@ typedef struct {
     GError *failure;    /* of the last check */
     bool is_of_catalog; /* that failure was the catalog's, and says nothing of the provider */
     Latch *checked;     /* NULL unless a check is under way */
-    Latch *grace;
+    Latch *grace;       /* outlasts a restoration, so that saves under way survive a second revocation */
 } Entry;
 
 struct OrgKeys {
@@ -135,8 +135,6 @@ static bool take_key(OrgKeys *keys, Entry *entry, const Key *key, int64_t asked_
     entry->expires_us = asked_us + lifetime_ms(keys) * US_PER_MS;
     entry->due_us = asked_us + lifetime_ms(keys) * US_PER_MS / 2;
     entry->revoked = false;
-    /* Saves that are under way go on. */
-    g_clear_pointer(&entry->grace, latch_unref);
     if (entry->failure && !entry->is_of_catalog) {
         log_info("the encryption key of %s is available again", id_format(ID_ORG, &entry->org).text);
         audit_note(keys->core, &entry->org, NULL, "key.available");
@@ -155,7 +153,8 @@ static void take_failure(OrgKeys *keys, Entry *entry, const GError *failure, boo
         audit_note(keys->core, &entry->org, NULL, "key.revoked");
         entry->revoked = true;
         entry->expires_us = now_us + keys->core->config->keys.grace_ms * US_PER_MS;
-        entry->grace = entry->key ? latch_new() : NULL;
+        if (entry->key && !entry->grace)
+            entry->grace = latch_new();
         g_clear_pointer(&entry->token_key, locked_key_free);
     } else if (!entry->failure && !latch_fired(keys->closing)) {
         log_warning("cannot unwrap the key of %s, and will try again: %s", name.text, failure->message);

@@ -3,6 +3,7 @@
 #include "core/bases.h"
 #include "core/creation.h"
 #include "core/egress_log.h"
+#include "core/failures.h"
 #include "core/gateways.h"
 #include "core/internal.h"
 #include "core/placement.h"
@@ -78,23 +79,39 @@ OperationRow *sandbox_delete(Core *core, const Ctx *ctx, const Caller *caller, c
                : NULL;
 }
 
+static SandboxRow *with_failure(Core *core, const Ctx *ctx, SandboxRow *row)
+{
+    if (row->state == SANDBOX_FAILED && !row->failure)
+        row->failure = failure_open(core, ctx, &row->org, &row->id, row->sealed_failure);
+    return row;
+}
+
 SandboxRow *sandbox_get(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, GError **error)
 {
     g_autoptr(Sandbox) sandbox = sandboxes_find(core->sandboxes, &caller->org, id, error);
-    return sandbox ? sandbox_row_shown(sandbox) : NULL;
+    return sandbox ? with_failure(core, ctx, sandbox_row_shown(sandbox)) : NULL;
 }
 
 GPtrArray *sandbox_list(Core *core, const Ctx *ctx, const Caller *caller, const SandboxFilter *filter,
                         GError **error)
 {
     g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
-    return txn ? sandbox_rows_list(txn, &caller->org, filter, error) : NULL;
+    GPtrArray *rows = txn ? sandbox_rows_list(txn, &caller->org, filter, error) : NULL;
+    g_clear_pointer(&txn, txn_free);
+    for (guint i = 0; rows && i < rows->len; i++)
+        with_failure(core, ctx, rows->pdata[i]);
+    return rows;
 }
 
 OperationRow *operation_get(Core *core, const Ctx *ctx, const Caller *caller, const Uuid *id, GError **error)
 {
     g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
     OperationRow *row = txn ? operation_row_get(txn, &caller->org, id, error) : NULL;
+    g_clear_pointer(&txn, txn_free);
+    if (row && row->failure && row->sealed_message) {
+        g_free(row->failure->message);
+        row->failure->message = failure_open(core, ctx, &row->org, &row->id, row->sealed_message);
+    }
     if (row && row->kind == OPERATION_CREATE && !operation_has_ended(row))
         row->progress = bases_progress(core->bases);
     return row;

@@ -47,6 +47,7 @@ core_sources = files(
   'egress.c',
   'egress_log.c',
   'expiry.c',
+  'failures.c',
   'feed.c',
   'file_stream.c',
   'file_tree.c',

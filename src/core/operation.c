@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "catalog/bases.h"
+#include "core/failures.h"
 #include "core/housekeeping.h"
 #include "core/internal.h"
 #include "core/orgs.h"
@@ -179,18 +180,30 @@ void operation_leave_queue(Operation *operation)
     turn_end(&((Run *)operation)->turn);
 }
 
+static bool commit_failure(Run *run, const OperationRow *row, GError **error)
+{
+    if (run->plan.chore)
+        return true;
+    g_autoptr(OperationRow) stored = operation_row_copy(row);
+    stored->sealed_message = failure_seal(run->operation.core, &row->org, &row->id, row->failure->message);
+    g_free(stored->failure->message);
+    stored->failure->message = g_strdup(FAILURE_NOT_STORED);
+    return commit(run, stored, SANDBOX_UNTOUCHED, error);
+}
+
 static void record_failure(Run *run, const GError *failure)
 {
     drop_extras(&run->operation);
     g_autoptr(OperationRow) row = operation_row_copy(run->row);
     operation_row_end(row, failure, NULL);
     bool expected = row->state == OPERATION_CANCELED || latch_fired(run->operation.core->closing);
-    log_write(expected ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARNING, "%s of %s: %s",
+    log_write(expected ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARNING, "%s of %s: %.*s",
               run->plan.chore ? run->plan.chore : operation_kind_names[row->kind],
-              id_format(ID_SANDBOX, &row->sandbox).text, failure->message);
+              id_format(ID_SANDBOX, &row->sandbox).text, failure_public_size(failure->message),
+              failure->message);
 
     g_autoptr(GError) error = NULL;
-    if (!commit(run, row, SANDBOX_UNTOUCHED, &error))
+    if (!commit_failure(run, row, &error))
         log_error("cannot record the failure of %s: %s", id_format(ID_OPERATION, &row->id).text,
                   error->message);
     show_row(run, row);

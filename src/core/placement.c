@@ -3,6 +3,7 @@
 #include "core/admission.h"
 #include "core/bases.h"
 #include "core/expiry.h"
+#include "core/failures.h"
 #include "core/gateways.h"
 #include "core/internal.h"
 #include "core/pool.h"
@@ -89,6 +90,12 @@ typedef struct {
     const char *reason;
 } Arrival;
 
+static void forget_failure(SandboxRow *draft)
+{
+    text_replace(&draft->failure, NULL);
+    g_clear_pointer(&draft->sealed_failure, g_bytes_unref);
+}
+
 /* Takes the machine. */
 static bool install(Operation *operation, Machine *given, const Arrival *arrival, GError **error)
 {
@@ -99,7 +106,7 @@ static bool install(Operation *operation, Machine *given, const Arrival *arrival
     draft->held = draft->head_is_current = false;
     draft->machine = *machine_id(trial);
     draft->accelerated = arrival->host->accelerated;
-    text_replace(&draft->failure, NULL);
+    forget_failure(draft);
     text_replace(&draft->runtime, arrival->host->name);
     text_replace(&draft->template_digest, arrival->manifest->template_digest);
     g_bytes_unref(draft->origin);
@@ -221,7 +228,7 @@ void placement_vacate(SandboxRow *draft, SandboxState state)
     draft->state = state;
     draft->machine = (Uuid){ 0 };
     g_clear_pointer(&draft->origin, g_bytes_unref);
-    text_replace(&draft->failure, NULL);
+    forget_failure(draft);
 }
 
 void placement_stop(Operation *operation, const char *reason)
@@ -237,7 +244,9 @@ void placement_fail(Operation *operation, const char *reason)
 {
     placement_stop(operation, reason);
     operation_revert(operation);
-    placement_vacate(operation->draft, SANDBOX_FAILED);
-    operation->draft->failure = g_strdup(reason);
+    SandboxRow *draft = operation->draft;
+    placement_vacate(draft, SANDBOX_FAILED);
+    draft->failure = g_strdup(reason);
+    draft->sealed_failure = failure_seal(operation->core, &draft->org, &draft->id, reason);
     operation_insist(operation);
 }

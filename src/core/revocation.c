@@ -16,12 +16,40 @@
 #include <stdatomic.h>
 
 #define REASON "the organization's encryption key was revoked"
+#define SAVE_RETRY_MS MS_PER_SECOND
 
 typedef struct {
     Core *core;
     Sandbox *sandbox;
     Latch *grace; /* or NULL */
 } Lockout;
+
+/* If the key is back already. The claim restores the network. */
+static bool carry_on(Operation *operation, const Ctx *ctx, Machine *machine)
+{
+    const SandboxRow *row = operation->draft;
+    return key_cache_check_not_revoked(operation->core->org_keys, &row->org, NULL) &&
+           machine_claim(machine, ctx, row->epoch, NULL) &&
+           (row->state != SANDBOX_RUNNING || power_resume(machine, ctx, NULL));
+}
+
+/* What is not saved is lost, so a fault of the store is waited out for as long as the grace lasts. */
+static bool save_or_carry_on(Operation *operation, const Ctx *ctx, Machine *machine, Latch *grace,
+                             GError **error)
+{
+    Ctx bounded = ctx_with_timeout(ctx, operation->core->config->keys.grace_ms);
+    Ctx graced = ctx_with_cancel(&bounded, grace);
+    Ctx alive = ctx_with_cancel(&graced, machine_ended(machine));
+    do {
+        if (carry_on(operation, ctx, machine))
+            return true;
+        g_clear_error(error);
+        if (grace && power_suspend_for_good(operation, &graced, REASON, error))
+            return true;
+        operation_revert(operation);
+    } while (grace && ctx_sleep(&alive, SAVE_RETRY_MS, NULL));
+    return false;
+}
 
 static bool lockout_work(Operation *operation, const Ctx *ctx, void *grace, GError **error)
 {
@@ -30,8 +58,7 @@ static bool lockout_work(Operation *operation, const Ctx *ctx, void *grace, GErr
         return true;
     bool was_running = operation->draft->state == SANDBOX_RUNNING;
     g_autoptr(GError) failure = NULL;
-    Ctx graced = ctx_with_cancel(ctx, grace);
-    if (!grace || !power_suspend_for_good(operation, &graced, REASON, &failure)) {
+    if (!save_or_carry_on(operation, ctx, machine, grace, &failure)) {
         /* If the server is stopping, the key may be back when the next one starts. */
         if (!ctx_check(ctx, error))
             return false;
@@ -39,7 +66,8 @@ static bool lockout_work(Operation *operation, const Ctx *ctx, void *grace, GErr
                                               failure ? failure->message : NULL, NULL);
         recovery_without_key(operation, reason);
     }
-    sandbox_notes(operation->sandbox)->wakes_with_key = was_running;
+    sandbox_notes(operation->sandbox)->wakes_with_key =
+        was_running && operation->draft->state == SANDBOX_SUSPENDED;
     return true;
 }
 
@@ -110,8 +138,10 @@ static void act_on(Core *core, const KeyTrouble *trouble, GPtrArray *sandboxes)
             continue;
         /* It is not left idle by choice, and must not be deleted for that. */
         sandbox_note_use(sandbox, clock_wall_us());
-        if (trouble->state == KEY_REVOKED)
-            has_machines |= start_lockout(core, sandbox, trouble->grace);
+        if (trouble->state != KEY_REVOKED)
+            continue;
+        sandbox_forget_failure(sandbox);
+        has_machines |= start_lockout(core, sandbox, trouble->grace);
     }
     g_autoptr(GError) cause = NULL;
     if (key_cache_check_not_revoked(core->org_keys, &trouble->org, &cause))

@@ -187,6 +187,12 @@ void sandbox_set_row(Sandbox *sandbox, const SandboxRow *row)
     end_passing(sandbox);
 }
 
+void sandbox_forget_failure(Sandbox *sandbox)
+{
+    hold_lock(&sandbox->lock);
+    g_clear_pointer(&sandbox->row->failure, g_free);
+}
+
 Machine *sandbox_machine(Sandbox *sandbox)
 {
     hold_lock(&sandbox->lock);
@@ -209,7 +215,7 @@ Machine *sandbox_running_machine(Sandbox *sandbox, Latch **change, GError **erro
     IdText id = id_format(ID_SANDBOX, &sandbox->id);
     if (state == SANDBOX_FAILED)
         return fail_null(error, BERTH_ERROR_NOT_RUNNING, "sandbox %s has failed: %s", id.text,
-                         sandbox->row->failure);
+                         sandbox->row->failure ?: "its conditions give the cause");
     bool stopped = state == SANDBOX_PAUSED || state == SANDBOX_SUSPENDED;
     return fail_null(error, BERTH_ERROR_NOT_RUNNING, "sandbox %s is %s, not running%s", id.text,
                      sandbox_state_names[state == SANDBOX_RUNNING ? SANDBOX_RESTORING : state],

@@ -30,6 +30,8 @@ const Uuid *sandbox_org(const Sandbox *sandbox);
 SandboxRow *sandbox_row(Sandbox *sandbox);
 /* The same, but in the state that it is passing through, if any. */
 SandboxRow *sandbox_row_shown(Sandbox *sandbox);
+/* Keeps only the sealed form of why it failed. */
+void sandbox_forget_failure(Sandbox *sandbox);
 /* A reference, or NULL. */
 Machine *sandbox_machine(Sandbox *sandbox);
 /* The same, but fails with NOT_RUNNING, and the reason, unless it can take a call. If it is passing

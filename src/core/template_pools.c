@@ -2,6 +2,7 @@
 
 #include "base/bell.h"
 #include "core/bases.h"
+#include "core/failures.h"
 #include "core/internal.h"
 #include "core/pool.h"
 #include "core/quotas.h"
@@ -25,7 +26,8 @@ static Base *open_latest(Core *core, const TemplateRow *template)
     BaseName name = { template->org, template->name, tag->digest, tag->resources };
     Base *base = bases_get(core->bases, &core->ctx, &name, &error);
     if (!base && ctx_check(&core->ctx, NULL))
-        log_warning("cannot keep a pool of the template %s: %s", template->name, error->message);
+        log_warning("cannot keep a pool of the template %s: %.*s", template->name,
+                    failure_public_size(error->message), error->message);
     return base;
 }
 

@@ -30,7 +30,8 @@ def files(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(files):
-    with Server(pool_size=0, keys_lifetime="3s", key_providers_files=files.definition) as own:
+    """A guest is saved only if its key is renewed in time, which a short lifetime would leave to the load."""
+    with Server(pool_size=0, keys_lifetime="1h", key_providers_files=files.definition) as own:
         yield own
 
 
@@ -62,6 +63,16 @@ def wait_for_key(org, status):
     wait_until(
         lambda: org.api.put("/v1/secrets/probe", json={"value": "12345678"}).status_code == status, status
     )
+
+
+def revoke(files, org):
+    files.revoke(org.key)
+    assert expect(org.server.api.get(f"{org.path}/encryption-key"))["state"] == "revoked"
+
+
+def restore(files, org):
+    files.restore(org.key)
+    assert expect(org.server.api.get(f"{org.path}/encryption-key"))["state"] == "active"
 
 
 def keep_in_memory(sandbox, text):
@@ -96,9 +107,13 @@ def test_a_revoked_key_leaves_nothing_to_read_and_a_restored_one_brings_it_all_b
     sandbox.sh(f"echo {marker} >/home/user/written; sync")
     keep_in_memory(sandbox, marker)
     keeper = machines.keeper(server, sandbox)
+    last_words, crashed = f"words-{secrets.token_hex(12)}", org.create(on_failure="fail")
+    crash = f"echo '<0>Kernel panic - not syncing: {last_words}' >/dev/kmsg; echo b >/proc/sysrq-trigger"
+    expect_error(crashed.post("exec", command=["sh", "-c", crash], user="root"), 409, "conflict")
+    assert last_words in machines.reason(machines.wait_for_state(crashed, "failed"))
 
     with server.create() as neighbour:
-        files.revoke(org.key)
+        revoke(files, org)
         machines.wait_for_state(sandbox, "suspended")
         machines.wait_gone(keeper)
         for restarts in (True, False):
@@ -111,6 +126,7 @@ def test_a_revoked_key_leaves_nothing_to_read_and_a_restored_one_brings_it_all_b
             expect_revoked(org.api.get(f"{sandbox.path}/files", params={"path": "/home/user/written"}))
             expect_revoked(org.api.get(f"{sandbox.path}/egress"))
             expect_revoked(org.api.get(f"{build.path}/logs"))
+            assert "key was revoked" in machines.reason(crashed.get())
             assert neighbour.sh("echo unmoved") == "unmoved\n"
             expect(server.api.post("/v1/admin/store:collect"))
             if restarts:
@@ -122,9 +138,10 @@ def test_a_revoked_key_leaves_nothing_to_read_and_a_restored_one_brings_it_all_b
     )
     assert files_with(org.name, server.data_dir), "names are not encrypted, so the search must find this one"
     assert files_with(marker, server.data_dir, cache, server.log_path) == []
+    assert files_with(last_words, server.data_dir) == []
 
-    files.restore(org.key)
-    wait_for_key(org, 200)
+    restore(files, org)
+    assert last_words in machines.reason(crashed.get())
     assert (
         sandbox.sh("echo $MARK; cat /dev/shm/kept /home/user/built /home/user/written").split()
         == [marker] * 4
@@ -159,6 +176,14 @@ def test_e2bs_clients_are_told_of_a_revoked_key(server, files, org, monkeypatch)
 
 
 def test_guests_run_on_through_an_outage(server, files, org, monkeypatch):
+    # Nobody has to ask for the server to learn how a key stands.
+    restart(org, keys_lifetime="3s")
+    wait_for_key(org, 200)
+    files.revoke(org.key)
+    wait_for_key(org, 412)
+    files.restore(org.key)
+    wait_for_key(org, 200)
+
     for name, value in (
         e2b_variables(server) | {"E2B_API_KEY": org.api.key.replace("berth_", "e2b_")}
     ).items():
@@ -176,16 +201,16 @@ def test_guests_run_on_through_an_outage(server, files, org, monkeypatch):
             assert expect_error(response, 503, "service_unavailable", says="encryption key")["retryable"]
         assert client.commands.run("cat /dev/shm/kept").stdout == "still here\n"
         expect(server.api.post("/v1/admin/store:collect"))
-        restart(org)
+        restart(org, keys_lifetime="1h")
         assert sandbox.sh("cat /dev/shm/kept") == "still here\n"
-    wait_for_key(org, 200)
+    assert expect(server.api.get(f"{org.path}/encryption-key"))["state"] == "active"
     sandbox.checkpoint()
     assert is_alive(keeper)
 
     # What was running when its key was revoked runs again by itself.
-    files.revoke(org.key)
+    revoke(files, org)
     machines.wait_for_state(sandbox, "suspended")
-    files.restore(org.key)
+    restore(files, org)
     machines.wait_for_state(sandbox, "running")
     assert sandbox.sh("cat /dev/shm/kept") == "still here\n"
 
@@ -269,9 +294,10 @@ def test_a_guest_that_cannot_be_saved_falls_back_to_its_last_snapshot(new_server
 
 
 @pytest.mark.slow
-def test_the_network_is_cut_before_the_guest_can_be_saved(new_server, files, network):
+@pytest.mark.parametrize("restored", [False, True])
+def test_the_network_is_cut_before_the_guest_can_be_saved(new_server, files, network, restored):
     server = new_server(
-        pool_size=0, keys_lifetime="3s", keys_grace="1h", key_providers_files=files.definition
+        pool_size=0, keys_lifetime="1h", keys_grace="1h", key_providers_files=files.definition
     )
     org = org_with_key(server, files)
     network.tcp(HOST, port=7000)
@@ -288,12 +314,55 @@ def test_the_network_is_cut_before_the_guest_can_be_saved(new_server, files, net
 
     assert connections()
     vmm.suspend()
-    files.revoke(org.key)
+    revoke(files, org)
     wait_until(lambda: not connections(), "its connection to be reset")
     assert is_alive(keeper)
+    if restored:
+        restore(files, org)
     vmm.resume()
-    assert machines.wait_for_state(sandbox, "suspended")["recovered_from"] is None
+    if restored:
+        sandbox.sh(f"rm /tmp/{HOST}.open")
+        hold_open(sandbox, HOST, 7000)
+        assert is_alive(keeper)
+    else:
+        assert machines.wait_for_state(sandbox, "suspended")["recovered_from"] is None
     org.remove()
+
+
+@pytest.mark.slow
+def test_a_new_server_deletes_nothing_as_idle_while_its_key_is_revoked(server, files, org):
+    sandbox = org.create(idle_timeout="1h", idle_action="delete")
+    with server.create(idle_timeout="1h", idle_action="delete") as neighbour:
+        revoke(files, org)
+        machines.wait_for_state(sandbox, "suspended")
+        server.stop()
+        with closing(sqlite3.connect(server.data_dir / "catalog.db")) as catalog, catalog:
+            catalog.execute("UPDATE sandboxes SET active_us = 1")
+        org.api.base_url = server.start().url
+        wait_until(lambda: not neighbour.exists(), "the neighbour to be deleted as idle")
+    restore(files, org)
+    assert sandbox.sh("echo kept") == "kept\n"
+
+
+@pytest.mark.slow
+def test_what_a_start_command_wrote_as_it_failed_is_under_the_key(server, files, org):
+    marker = f"marker-{secrets.token_hex(12)}"
+    start = f"test $(nproc) = 1 || {{ echo {marker}; exit 1; }}; touch /tmp/up"
+    fields = {"start_command": start, "ready_command": "test -e /tmp/up", "resources": {"vcpu": 1}}
+    Build(org.api, "narrow", {"template": "base"}, **fields).ready()
+    failed = org.api.finish(
+        org.api.post("/v1/sandboxes", json={"template": "narrow", "resources": {"vcpu": 2}})
+    )
+
+    def messages():
+        (listed,) = org.api.list_all("/v1/sandboxes")
+        operation = expect(org.api.get(f"/v1/operations/{failed['id']}"))
+        return machines.reason(listed), operation["terminal_error"]
+
+    assert all(marker in message for message in messages())
+    assert files_with(marker, server.data_dir, server.log_path) == []
+    revoke(files, org)
+    assert all("key was revoked" in message for message in messages())
 
 
 def memory_images(server):

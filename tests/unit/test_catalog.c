@@ -72,7 +72,9 @@ static void expect_stored(Txn *txn, const SandboxRow *row)
     g_autoptr(SandboxRow) got = sandbox_row_copy(read);
     g_assert_cmpstr(got->name, ==, row->name);
     g_assert_cmpint(got->state, ==, row->state);
-    g_assert_cmpstr(got->failure, ==, row->failure);
+    g_assert_null(got->failure);
+    g_assert_true(row->sealed_failure ? g_bytes_equal(got->sealed_failure, row->sealed_failure)
+                                      : !got->sealed_failure);
     g_assert_cmpstr(got->template_name, ==, row->template_name);
     g_assert_cmpstr(got->template_digest, ==, row->template_digest);
     g_assert_cmpmem(&got->resources, sizeof(Resources), &row->resources, sizeof(Resources));
@@ -102,16 +104,11 @@ static void test_sandbox_round_trip(Fixture *fixture, const void *data)
     g_assert_true(sandbox_row_insert(txn, &row, NULL));
     expect_stored(txn, &row);
 
-    row = (SandboxRow){ row.id,      our_org,
-                        "007",       SANDBOX_FAILED,
-                        "why",       "base",
-                        "sha256:00", { 2, 3, 4 },
-                        metadata,    env,
-                        5,           IDLE_DELETE,
-                        "qemu",      true,
-                        "there",     uuid_random(),
-                        6,           row.created_us,
-                        7,           8 };
+    row = (SandboxRow){
+        row.id,         our_org, "007", SANDBOX_FAILED, env,    "why", "base",  "sha256:00",   { 2, 3, 4 },
+        metadata,       env,     5,     IDLE_DELETE,    "qemu", true,  "there", uuid_random(), 6,
+        row.created_us, 7,       8
+    };
     g_assert_true(sandbox_row_update(txn, &row, NULL));
     expect_stored(txn, &row);
     g_autoptr(GPtrArray) here = sandbox_rows_on_node(txn, "here", NULL);
