@@ -10,6 +10,9 @@
 #define DATA_DIR_STORE "store"
 #define DATA_DIR_STORE_CACHE "store-cache"
 #define DATA_DIR_KEY_FILE "wrapping-key"
+/* Directories that hold a backup's copy of the catalog, and what a restore has yet to put in place. */
+#define DATA_DIR_BACKUP_STAGE "backup.tmp"
+#define DATA_DIR_RESTORE_STAGE "restoring"
 
 /* One machine keeps this name even if its host name changes, so that it still finds its own rows. */
 #define LOCAL_NODE "local"

@@ -15,7 +15,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define COPY_DIRECTORY "backup.tmp"
 #define SAVE_TIMEOUT_MS (10 * MS_PER_MINUTE)
 
 struct Backup {
@@ -78,7 +77,7 @@ static bool save_sandboxes(Backup *backup, const Ctx *ctx, GError **error)
 static bool copy_catalog(Backup *backup, const Ctx *ctx, GError **error)
 {
     g_autofree char *path = data_path(backup, DATA_DIR_CATALOG),
-                    *directory = data_path(backup, COPY_DIRECTORY);
+                    *directory = data_path(backup, DATA_DIR_BACKUP_STAGE);
     g_autofree char *copy = g_build_filename(directory, DATA_DIR_CATALOG, NULL);
     audit_flush(backup->core, ctx, NULL);
     backup->taken_us = clock_wall_us();

@@ -27,6 +27,7 @@
 #include "core/profile_edits.h"
 #include "core/profiles.h"
 #include "core/recovery.h"
+#include "core/restore.h"
 #include "core/revocation.h"
 #include "core/storage.h"
 #include "core/template_pools.h"
@@ -54,6 +55,18 @@ static bool lock_data_dir(Core *core, GError **error)
             "another server is using the data directory %s; stop it, or give this one another --data-dir",
             directory);
     return !refusal || fail_with(error, refusal);
+}
+
+/* A copy of the catalog that a killed backup left would keep keys that are destroyed later. */
+static bool clear_stages(Core *core, GError **error)
+{
+    const char *directory = core->config->server.data_dir;
+    if (restore_is_unfinished(directory))
+        return fail(error, BERTH_ERROR_CONFLICT,
+                    "a restore into %s did not finish; run `berth admin restore` again", directory);
+    g_autofree char *of_backup = data_path(core, DATA_DIR_BACKUP_STAGE),
+                    *of_restore = data_path(core, DATA_DIR_RESTORE_STAGE);
+    return fs_remove_tree(of_backup, error) && fs_remove_tree(of_restore, error);
 }
 
 static bool open_egress(Core *core, GError **error)
@@ -145,9 +158,10 @@ Core *core_open(const Config *config, GError **error)
                     .workers = thread_group_new(),
                     .closing = latch_new() };
     core->ctx = ctx_with_cancel(ctx_background(), core->closing);
-    return open_egress(core, error) && lock_data_dir(core, error) && backends_check_settings(config, error) &&
-                   open_data(core, error) && open_store(core, error) && open_cgroups(core, error) &&
-                   make_parts(core, error) && start_work(core, error)
+    return open_egress(core, error) && lock_data_dir(core, error) && clear_stages(core, error) &&
+                   backends_check_settings(config, error) && open_data(core, error) &&
+                   open_store(core, error) && open_cgroups(core, error) && make_parts(core, error) &&
+                   start_work(core, error)
                ? g_steal_pointer(&core)
                : NULL;
 }

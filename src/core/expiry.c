@@ -8,11 +8,15 @@
 #define RETRY_MS (5 * MS_PER_SECOND)
 #define ACCEPT_TIMEOUT_MS 50
 
+void expiry_mark_lapsed(SandboxRow *row, bool memory)
+{
+    row->terms.lapse = memory ? LAPSE_WHOLE : LAPSE_TO_DISK;
+    row->held = !row->terms.wakes_on_use || !memory;
+}
+
 static bool lapse(Operation *operation, const Ctx *ctx, bool memory, GError **error)
 {
-    SandboxRow *draft = operation->draft;
-    draft->terms.lapse = memory ? LAPSE_WHOLE : LAPSE_TO_DISK;
-    draft->held = !draft->terms.wakes_on_use || !memory;
+    expiry_mark_lapsed(operation->draft, memory);
     return power_suspend(operation, ctx, memory, error);
 }
 

@@ -23,6 +23,8 @@ static inline bool sandbox_row_is_stopped(const SandboxRow *row)
 
 /* The rest is for the files of src/core. */
 
+/* For one that is being suspended. Its deadline then waits until it is woken. */
+void expiry_mark_lapsed(SandboxRow *row, bool memory);
 struct Sandbox;
 
 /* For one that is woken or forked by a call that says nothing of its deadline. */

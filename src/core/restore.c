@@ -6,6 +6,7 @@
 #include "core/api_keys.h"
 #include "core/backends.h"
 #include "core/backup_format.h"
+#include "core/expiry.h"
 #include "core/placement.h"
 #include "core/tree_tar.h"
 
@@ -13,8 +14,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* Inside the data directory, which may be a mount point. While it is there, the rest is unfinished. */
-#define STAGE_DIRECTORY "restoring"
 #define LABEL_MAX_BYTES 4096
 #define OPERATORS_ORG "default"
 
@@ -101,7 +100,7 @@ static bool unpack(const Ctx *ctx, TarReader *tar, const char *stage, GError **e
 }
 
 /* Nothing starts by itself, since the original may still be running. The time that the backup lay about does
- * not count as idleness. */
+ * not count as idleness, and a deadline that has passed in it must not delete what has just come back. */
 static bool suspend_sandboxes(Txn *txn, RestoreReport *report, GError **error)
 {
     g_autoptr(GPtrArray) rows = sandbox_rows_on_node(txn, LOCAL_NODE, error);
@@ -110,6 +109,8 @@ static bool suspend_sandboxes(Txn *txn, RestoreReport *report, GError **error)
         if ((row->state == SANDBOX_RUNNING || row->state == SANDBOX_PAUSED) &&
             !uuid_is_nil(&row->head_snapshot))
             placement_vacate(row, SANDBOX_SUSPENDED);
+        if (row->state == SANDBOX_SUSPENDED && row->terms.expires_us && !sandbox_row_is_stopped(row))
+            expiry_mark_lapsed(row, true);
         row->active_us = row->updated_us = clock_wall_us();
         report->sandboxes += row->state == SANDBOX_SUSPENDED;
         if (!sandbox_row_update(txn, row, error))
@@ -135,7 +136,7 @@ static bool adjust_catalog(const Ctx *ctx, const char *stage, RestoreReport *rep
 static bool move_up(const char *stage, const char *data_dir, const char *name, GError **error)
 {
     g_autofree char *from = g_build_filename(stage, name, NULL), *to = g_build_filename(data_dir, name, NULL);
-    return fs_remove_tree(to, error) && fs_publish(from, to, error);
+    return fs_publish(from, to, error);
 }
 
 static bool publish(const char *stage, const char *data_dir, RestoreReport *report, GError **error)
@@ -150,13 +151,20 @@ static bool publish(const char *stage, const char *data_dir, RestoreReport *repo
     return names && move_up(stage, data_dir, DATA_DIR_CATALOG, error);
 }
 
+/* The stage is inside the data directory, which may be a mount point. The catalog is the last to leave it. */
+bool restore_is_unfinished(const char *data_dir)
+{
+    g_autofree char *stage = g_build_filename(data_dir, DATA_DIR_RESTORE_STAGE, NULL),
+                    *catalog = g_build_filename(data_dir, DATA_DIR_CATALOG, NULL);
+    return g_file_test(stage, G_FILE_TEST_IS_DIR) && !g_file_test(catalog, G_FILE_TEST_EXISTS);
+}
+
 static bool check_unused(const char *data_dir, GError **error)
 {
     g_autoptr(GPtrArray) names = fs_list(data_dir, error);
     if (!names)
         return false;
-    bool is_retry = g_ptr_array_find_with_equal_func(names, STAGE_DIRECTORY, g_str_equal, NULL) &&
-                    !g_ptr_array_find_with_equal_func(names, DATA_DIR_CATALOG, g_str_equal, NULL);
+    bool is_retry = restore_is_unfinished(data_dir);
     for (guint i = 0; i < names->len && !is_retry; i++)
         if (!g_strv_contains((const char *[]){ DATA_DIR_LOCK_FILE, "lost+found", NULL }, names->pdata[i]))
             return fail(error, BERTH_ERROR_CONFLICT, "%s is not empty; restore into a new --data-dir",
@@ -164,18 +172,30 @@ static bool check_unused(const char *data_dir, GError **error)
     return true;
 }
 
+/* What an earlier try had put in place goes before the stage does, which is all that marks it as ours. */
+static bool clear_earlier_try(const char *data_dir, const char *stage, GError **error)
+{
+    static const char *const names[] = { DATA_DIR_STORE, DATA_DIR_KEY_FILE, FIRST_KEY_FILE };
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        g_autofree char *path = g_build_filename(data_dir, names[i], NULL);
+        if (!fs_remove_tree(path, error))
+            return false;
+    }
+    return fs_remove_tree(stage, error);
+}
+
 bool restore_backup(const Ctx *ctx, ByteSource archive, const char *data_dir, RestoreReport *report,
                     GError **error)
 {
     *report = (RestoreReport){ 0 };
     g_autofree char *lock = g_build_filename(data_dir, DATA_DIR_LOCK_FILE, NULL),
-                    *stage = g_build_filename(data_dir, STAGE_DIRECTORY, NULL);
+                    *stage = g_build_filename(data_dir, DATA_DIR_RESTORE_STAGE, NULL);
     g_autoptr(TarReader) tar = tar_reader_new(ctx, archive, NULL);
     if (!read_label(ctx, tar, report, error) || !fs_make_dirs(data_dir, error) ||
         !check_unused(data_dir, error))
         return false;
     auto_fd int lock_fd = fs_try_lock(lock, error);
-    if (lock_fd < 0 || !check_unused(data_dir, error) || !fs_remove_tree(stage, error))
+    if (lock_fd < 0 || !check_unused(data_dir, error) || !clear_earlier_try(data_dir, stage, error))
         return false;
     if (unpack(ctx, tar, stage, error) && adjust_catalog(ctx, stage, report, error))
         return publish(stage, data_dir, report, error) && fs_remove_tree(stage, error);

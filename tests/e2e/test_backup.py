@@ -5,11 +5,14 @@ import shutil
 import subprocess
 import tarfile
 import threading
+import uuid
 from contextlib import contextmanager
 
+import httpx
 import pytest
-from harness import Client, Sandbox, Server, expect, expect_error
+from harness import Client, Sandbox, Server, expect, expect_error, wait_until
 from harness.cli import Cli
+from harness.keys import KeyFiles
 from harness.organizations import Organization
 
 offline = Cli()
@@ -101,6 +104,69 @@ def test_a_backup_restored_in_a_new_directory_wakes_its_sandboxes(original, bert
     path.unlink()
 
 
+@pytest.mark.slow
+def test_a_deadline_that_has_passed_deletes_nothing(original, berth, tmp_path):
+    def call(server, path, **body):
+        headers = {"X-API-KEY": original.key}
+        return httpx.post(f"{server.url}/sandboxes{path}", headers=headers, json=body, timeout=120)
+
+    compact = expect(call(original, "", templateID="base", timeout=600), 201)["sandboxID"]
+    box = Sandbox(original.api, f"sbx_{uuid.UUID(compact)}")
+    box.write("/tmp/note", "kept")
+    box.checkpoint()
+    assert call(original, f"/{compact}/timeout", timeout=15).is_success
+    berth("admin", "backup", tmp_path / "berth.tar")
+    wait_until(lambda: original.api.get(box.path).status_code == 404, "its deadline")
+    with restored(tmp_path / "berth.tar") as copy:
+        copy.start()
+        expect(call(copy, f"/{compact}/connect", timeout=600), 201)
+        assert Sandbox(copy.api, box.id).read("/tmp/note") == b"kept"
+    (tmp_path / "berth.tar").unlink()
+
+
+@pytest.mark.slow
+def test_a_backup_does_not_get_round_a_revoked_key(new_server, tmp_path):
+    files = KeyFiles(tmp_path)
+    settings = {"keys_lifetime": "2s", "key_providers_files": files.definition}
+    server, key = new_server(pool_size=0, **settings), files.new_key()
+    org = Organization(server, encryption_key={"provider": "files", "key": key})
+    box = org.create()
+    box.write("/dev/shm/note", "kept")
+    files.revoke(key)
+    wait_until(lambda: not server.keepers(), "the guest to be put away")
+    Cli(server_data_dir=server.data_dir)("admin", "backup", tmp_path / "berth.tar")
+    org.remove()
+
+    with restored(tmp_path / "berth.tar") as copy, Client(key=org.api.key) as api:
+        for given in ({}, settings):
+            api.base_url = copy.start(**given).url
+            assert api.post(f"{box.path}:wake").status_code == (412 if given else 503)
+            expect(copy.api.post("/v1/admin/store:collect"))
+            copy.stop()
+        files.restore(key)
+        api.base_url = copy.start().url
+        with Sandbox(api, box.id) as woken:
+            woken.act("wake")
+            assert woken.read("/dev/shm/note") == b"kept"
+    (tmp_path / "berth.tar").unlink()
+
+
+def test_a_killed_restore_stops_a_server_and_can_be_run_again(archive, tmp_path):
+    new = tmp_path / "new"
+    command = ("admin", "restore", "-", "--data-dir", new)
+    with offline.start(*command, stdin=subprocess.PIPE) as killed, archive.open("rb") as whole:
+        killed.stdin.write(whole.read(archive.stat().st_size // 2))
+        killed.kill()
+    assert "did not finish" in offline.fails("serve", "--data-dir", new, "--listen", "127.0.0.1:0")
+    # As if it had got as far as putting files in place, and the next try fails too.
+    (new / "restoring/store").rename(new / "store")
+    (new / "wrapping-key").write_text("of another backup")
+    assert "cut short" in offline.fails(*command, input=small(archive))
+    offline("admin", "restore", archive, "--data-dir", new)
+    assert {path.name for path in new.iterdir()} == {"api-key", "catalog.db", "lock", "store"}
+    shutil.rmtree(new)
+
+
 def test_without_the_key_it_needs_the_originals(original, archive):
     with tarfile.open(archive) as members:
         assert {name.partition("/")[0] for name in members.getnames()} == {
@@ -127,6 +193,7 @@ def test_an_unfinished_backup_says_so_and_holds_nothing_up(original, berth):
     expect(original.api.post("/v1/admin/store:collect"))
     with berth.start("admin", "backup", "-") as cut:
         assert cut.stdout.read(1)
+        (original.data_dir / "backup.tmp").mkdir()  # as a kill during the copy leaves it
         original.restart()
         assert b"cut short" in cut.communicate()[1] and cut.returncode == 1
     assert not (original.data_dir / "backup.tmp").exists()
