@@ -2,7 +2,7 @@
 
 #include "catalog/db.h"
 
-#define COLUMNS "sandbox, org, port, is_public, token_hash, created_us"
+#define COLUMNS "sandbox, org, port, is_public, token_hash, created_us, api_key"
 
 static void *read_port(DbRow *from)
 {
@@ -13,6 +13,7 @@ static void *read_port(DbRow *from)
     row->is_public = db_read_int(from) != 0;
     db_read_blob(from, &row->token_hash, sizeof row->token_hash);
     row->created_us = db_read_int(from);
+    row->api_key = db_read_uuid(from);
     return row;
 }
 
@@ -21,10 +22,10 @@ static const DbRowType port_type = { "port", read_port, g_free };
 bool port_row_put(Txn *txn, const PortRow *row, GError **error)
 {
     return port_row_delete(txn, &row->sandbox, row->port, error) &&
-           db_exec(txn, "INSERT INTO ports (" COLUMNS ") VALUES ($1, $2, $3, $4, $5, $6)",
+           db_exec(txn, "INSERT INTO ports (" COLUMNS ") VALUES ($1, $2, $3, $4, $5, $6, $7)",
                    DB_ARGS(db_uuid(&row->sandbox), db_uuid(&row->org), db_int(row->port),
                            db_int(row->is_public), db_blob(&row->token_hash, sizeof row->token_hash),
-                           db_int(row->created_us)),
+                           db_int(row->created_us), db_uuid(&row->api_key)),
                    error);
 }
 

@@ -279,6 +279,7 @@ static const char *const first_tables[] = {
     "  org BYTEA NOT NULL REFERENCES organizations (id),"
     "  port BIGINT NOT NULL,"
     "  is_public BIGINT NOT NULL,"
+    "  api_key BYTEA NOT NULL,"
     "  token_hash BYTEA NOT NULL,"
     "  created_us BIGINT NOT NULL,"
     "  PRIMARY KEY (sandbox, port))",

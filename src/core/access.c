@@ -35,11 +35,11 @@ bool access_of_row(Core *core, const Ctx *ctx, const SandboxRow *row, Access *ac
     *access = (Access){
         .caller.org = row->org,
         .sandbox = row->id,
-        .traffic_token = digest_format(&traffic),
         .takes_calls = !row->held && row->state != SANDBOX_FAILED && row->state != SANDBOX_DELETING,
         .terms = row->terms,
     };
     memcpy(access->token_key.bytes, own.bytes, sizeof access->token_key.bytes);
+    memcpy(access->traffic_key.bytes, traffic.bytes, sizeof access->traffic_key.bytes);
     g_strlcpy(access->template_name, row->template_name, sizeof access->template_name);
     return true;
 }
@@ -51,13 +51,31 @@ bool access_find(Core *core, const Ctx *ctx, const Uuid *id, Access *access, GEr
     return row && access_of_row(core, ctx, row, access, error);
 }
 
-static AccessToken token_of(const Access *access, const Uuid *api_key)
+static AccessToken token_of(const Access *access, const Key *key, const Uuid *api_key)
 {
     AccessToken token;
-    TokenParts parts = { access->sandbox, *api_key,
-                         crypto_hmac(&access->token_key, api_key, sizeof *api_key) };
+    TokenParts parts = { access->sandbox, *api_key, crypto_hmac(key, api_key, sizeof *api_key) };
     hex_encode(&parts, sizeof parts, token.text);
     return token;
+}
+
+static bool read_token(const Access *access, const Key *key, const char *token, Uuid *api_key)
+{
+    TokenParts parts;
+    if (!hex_decode(token ?: "", &parts, sizeof parts))
+        return false;
+    *api_key = parts.api_key;
+    return secret_text_equal(token_of(access, key, api_key).text, token);
+}
+
+AccessToken access_traffic_token(const Access *access, const Uuid *api_key)
+{
+    return token_of(access, &access->traffic_key, api_key);
+}
+
+bool access_read_traffic_token(const Access *access, const char *token, Uuid *api_key)
+{
+    return read_token(access, &access->traffic_key, token, api_key);
 }
 
 static bool is_granted(Core *core, const Ctx *ctx, const TokenRow *row, bool *granted, GError **error)
@@ -72,7 +90,7 @@ bool access_grant(Core *core, const Ctx *ctx, const Access *access, const Caller
 {
     TokenRow row = { access->sandbox, caller->key };
     bool granted;
-    *token = token_of(access, &caller->key);
+    *token = token_of(access, &access->token_key, &caller->key);
     if (!is_granted(core, ctx, &row, &granted, error))
         return false;
     if (granted)
@@ -83,17 +101,20 @@ bool access_grant(Core *core, const Ctx *ctx, const Access *access, const Caller
            error_is(failure, BERTH_ERROR_NO_SPACE) || fail_with(error, failure);
 }
 
+bool access_act_as(Core *core, const Ctx *ctx, Access *access, const Uuid *api_key, KeyUse *use,
+                   GError **error)
+{
+    return api_key_identify(core, ctx, api_key, &access->caller, error) &&
+           key_use_bind(use, ctx, &access->caller, error);
+}
+
 bool access_admit(Core *core, const Ctx *ctx, Access *access, const char *token, KeyUse *use, GError **error)
 {
-    TokenParts parts;
-    if (!hex_decode(token ?: "", &parts, sizeof parts) ||
-        !secret_text_equal(token_of(access, &parts.api_key).text, token))
+    Uuid api_key;
+    if (!read_token(access, &access->token_key, token, &api_key))
         return fail(error, BERTH_ERROR_UNAUTHORIZED, "send the sandbox's envdAccessToken as X-Access-Token");
-    Caller caller;
-    if (!api_key_identify(core, ctx, &parts.api_key, &caller, error))
-        return false;
-    access->caller = caller;
-    return key_use_bind(use, ctx, &caller, error) && quota_admit_request(core, &caller, error);
+    return access_act_as(core, ctx, access, &api_key, use, error) &&
+           quota_admit_request(core, &access->caller, error);
 }
 
 static GPtrArray *list_grants(Core *core, const Ctx *ctx, const Uuid *sandbox, GError **error)
@@ -113,7 +134,7 @@ bool access_search(Core *core, const Ctx *ctx, const Uuid *sandbox,
             return false;
         if (!access_find(core, ctx, &row->sandbox, access, NULL))
             continue;
-        *token = token_of(access, &row->api_key);
+        *token = token_of(access, &access->token_key, &row->api_key);
         if (matches(data, token))
             return true;
     }

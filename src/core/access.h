@@ -1,8 +1,8 @@
 /* The tokens that stand in for an API key towards one sandbox. They are derived from its id and its
  * organization's key, so nothing is stored, they survive a pause and a rollback, and a fork has its own.
  *
- * The access token, for its commands and files, also names the API key that obtained it, and ends with that
- * key. */
+ * The access token is for its commands and files, and the traffic token for its ports. Each also names the
+ * API key that obtained it, and ends with that key. */
 #pragma once
 
 #include "base/crypto.h"
@@ -12,8 +12,7 @@
 typedef struct {
     Caller caller; /* has only its organization until a token has been admitted */
     Uuid sandbox;
-    Key token_key;
-    DigestText traffic_token; /* for its ports */
+    Key token_key, traffic_key;
     char template_name[128];
     bool takes_calls; /* it runs, or a call would wake it */
     Terms terms;
@@ -34,6 +33,14 @@ typedef struct {
 
 bool access_grant(Core *core, const Ctx *ctx, const Access *access, const Caller *caller, AccessToken *token,
                   GError **error);
+AccessToken access_traffic_token(const Access *access, const Uuid *api_key);
+/* If `token` is a traffic token of this sandbox, gives the key that obtained it. */
+bool access_read_traffic_token(const Access *access, const char *token, Uuid *api_key);
+
+/* Sets the caller to the holder of this key, and binds `use` to it. Fails with UNAUTHORIZED if it has ended.
+ */
+bool access_act_as(Core *core, const Ctx *ctx, Access *access, const Uuid *api_key, KeyUse *use,
+                   GError **error);
 /* Sets the caller, binds `use` to their key, and counts a request. `token` may be NULL. Fails with
  * UNAUTHORIZED or RATE_LIMITED. */
 bool access_admit(Core *core, const Ctx *ctx, Access *access, const char *token, KeyUse *use, GError **error);

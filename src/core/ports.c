@@ -72,6 +72,7 @@ bool port_open(Core *core, const Ctx *ctx, const Caller *caller, PortRow *row, P
     if (!row->is_public)
         g_snprintf(token->text, sizeof token->text, PORT_TOKEN_PREFIX "%s", digest_format(&random).text);
     row->org = caller->org;
+    row->api_key = caller->key;
     row->token_hash = hash_token(token->text);
     row->created_us = clock_wall_us();
 
@@ -120,32 +121,49 @@ static Visit *enlist(Visits *visits, const Access *access, uint16_t port)
     return visit;
 }
 
-/* It is listed before the row is read, so that a close either finds the visit or is seen by it. */
-Visit *visit_begin(Core *core, const Ctx *ctx, const Uuid *sandbox, uint16_t port, const char *token,
-                   GError **error)
+/* If a token is needed, gives the API key that obtained it. */
+static bool check_token(Core *core, const Ctx *ctx, Visit *visit, const char *token, Uuid *api_key,
+                        GError **error)
 {
-    Access access;
-    g_autoptr(Visit) visit =
-        access_find(core, ctx, sandbox, &access, error) ? enlist(core->visits, &access, port) : NULL;
-    g_autoptr(Txn) txn = visit ? txn_begin(core->catalog, ctx, TXN_READ, error) : NULL;
-    if (!txn)
-        return NULL;
     g_autoptr(GError) failure = NULL;
-    g_autofree PortRow *row = port_row_get(txn, sandbox, port, &failure);
-    if (!row && !error_is(failure, BERTH_ERROR_NOT_FOUND)) {
-        fail_with(error, failure);
-        return NULL;
-    }
+    g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
+    if (!txn)
+        return false;
+    g_autofree PortRow *row = port_row_get(txn, &visit->sandbox, visit->port, &failure);
+    if (!row && !error_is(failure, BERTH_ERROR_NOT_FOUND))
+        return fail_with(error, failure);
     visit->needed_token =
         !(row ? row->is_public
-              : access.terms.ports_are_public && ceiling_check_public_ports(txn, &access.caller.org, NULL));
+              : visit->access.terms.ports_are_public && ceiling_check_public_ports(txn, &visit->org, NULL));
     Digest given = hash_token(token ?: "");
     visit->has_own_token = visit->needed_token && row && digest_equal(&given, &row->token_hash);
-    if (!visit->needed_token || visit->has_own_token ||
-        secret_text_equal(token ?: "", visit->access.traffic_token.text))
+    if (visit->has_own_token) {
+        *api_key = row->api_key;
+        return true;
+    }
+    return !visit->needed_token || access_read_traffic_token(&visit->access, token, api_key) ||
+           fail(error, BERTH_ERROR_FORBIDDEN, "the port is private, and %s",
+                token ? "that is not its token" : "needs a token");
+}
+
+/* It is listed before the row is read, so that a close either finds the visit or is seen by it. */
+Visit *visit_begin(Core *core, const Ctx *ctx, const Uuid *sandbox, uint16_t port, const char *token,
+                   KeyUse *use, GError **error)
+{
+    Access access;
+    Uuid api_key;
+    g_autoptr(Visit) visit =
+        access_find(core, ctx, sandbox, &access, error) ? enlist(core->visits, &access, port) : NULL;
+    if (!visit || !check_token(core, ctx, visit, token, &api_key, error))
+        return NULL;
+    g_autoptr(GError) failure = NULL;
+    if (!visit->needed_token || access_act_as(core, ctx, &visit->access, &api_key, use, &failure))
         return g_steal_pointer(&visit);
-    return fail_null(error, BERTH_ERROR_FORBIDDEN, "the port is private, and %s",
-                     token ? "that is not its token" : "needs a token");
+    if (error_is(failure, BERTH_ERROR_UNAUTHORIZED))
+        return fail_null(error, BERTH_ERROR_FORBIDDEN,
+                         "the token has ended with the API key that obtained it; get another");
+    fail_with(error, failure);
+    return NULL;
 }
 
 void visit_end(Visit *visit)

@@ -43,10 +43,10 @@ typedef struct {
     bool has_own_token; /* the port's, rather than the sandbox's for all its traffic */
 } Visit;
 
-/* `token` is the port's own, the sandbox's for all its traffic, or NULL. Fails with NOT_FOUND or FORBIDDEN.
- */
+/* `token` is the port's own, the sandbox's for all its traffic, or NULL. If it is needed, `use` is bound to
+ * the API key that obtained it. Fails with NOT_FOUND or FORBIDDEN. */
 Visit *visit_begin(Core *core, const Ctx *ctx, const Uuid *sandbox, uint16_t port, const char *token,
-                   GError **error);
+                   KeyUse *use, GError **error);
 void visit_end(Visit *visit);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Visit, visit_end)
 

@@ -132,6 +132,38 @@ def test_revocation_ends_e2bs_tokens_and_signed_urls(e2b_server, org, box):
     assert ours.commands.run("echo on").stdout == "on\n"
 
 
+def test_revocation_ends_the_tokens_of_ports(server, org, box):
+    member, compact = org.client("member"), box.id.removeprefix("sbx_").replace("-", "")
+
+    def tokens(client, port):
+        shown = httpx.get(f"{server.url}/sandboxes/{compact}", headers={"X-API-KEY": client.key}).json()
+        opened = expect(client.post(f"{box.path}/ports/{port}/open"))
+        return [(port, opened["token"]), (80, shown["trafficAccessToken"]), (80, shown["envdAccessToken"])]
+
+    def let_in(port, token):
+        headers = {"E2b-Sandbox-Id": compact, "E2b-Sandbox-Port": str(port), "X-Berth-Token": token}
+        status = httpx.post(f"{server.url}/execute", headers=headers, json={}, timeout=120).status_code
+        return {502: True, 403: False}[status]  # nothing listens
+
+    theirs, ours = tokens(member, 49999), tokens(org.api, 82)
+    assert [let_in(*each) for each in theirs + ours] == [True, True, False] * 2
+    revoke(org, member)
+    assert [let_in(*each) for each in theirs + ours] == [False] * 3 + [True, True, False]
+    cells = org.api.list_all(f"{SELF}/audit", api_key_id=member.key_id)
+    assert "POST /execute" in [entry["action"] for entry in cells]
+
+
+def test_a_key_that_uses_up_the_rate_can_be_revoked(server):
+    with Organization(server) as org:
+        leaked = org.client("read-only")
+        expect(server.api.patch(f"{org.path}/quotas", json={"requests_per_second": 1}))
+        assert 429 in [leaked.get(f"{SELF}/api-keys").status_code for _ in range(20)]
+        for _ in range(5):
+            expect(org.api.get(f"{SELF}/api-keys"))
+            revoke(org, leaked)
+        expect(server.api.patch(f"{org.path}/quotas", json={"requests_per_second": None}))
+
+
 def test_a_key_expires(org):
     brief = org.client("member", expires_in="0.1s")
     wait_until(lambda: brief.get("/v1/whoami").status_code != 200, "the key to expire")

@@ -57,7 +57,8 @@ static json_t *with_access(const E2bCall *call, const SandboxRow *row, json_t *g
     json_object_set_new(object, "domain", json_string(domain));
     json_object_set_new(object, "envdAccessToken", json_string(token.text));
     if (!is_public)
-        json_object_set_new(object, "trafficAccessToken", json_string(access.traffic_token.text));
+        json_object_set_new(object, "trafficAccessToken",
+                            json_string(access_traffic_token(&access, &call->caller.key).text));
     return g_steal_pointer(&object);
 }
 

@@ -124,8 +124,8 @@ const Route organization_routes[] = {
     { "GET", "/admin/organizations", list_organizations, ROLE_OPERATOR },
     { "GET", "/admin/organizations/{organization}", get_organization, ROLE_READ_ONLY },
     { "POST", "/admin/organizations/{organization}/api-keys", create_key, ROLE_ADMIN, ROUTE_SECRET_ANSWER },
-    { "GET", "/admin/organizations/{organization}/api-keys", list_keys, ROLE_ADMIN },
+    { "GET", "/admin/organizations/{organization}/api-keys", list_keys, ROLE_ADMIN, ROUTE_ANY_RATE },
     { "POST", "/admin/organizations/{organization}/api-keys/{api_key_id}:revoke", revoke_key, ROLE_ADMIN,
-      ROUTE_FAILS_CLEANLY },
+      ROUTE_FAILS_CLEANLY | ROUTE_ANY_RATE },
     { 0 },
 };

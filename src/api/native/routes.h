@@ -31,6 +31,8 @@ typedef enum {
     ROUTE_DELETED_ORGANIZATION = 1 << 12,
     /* An operator may call it as the system organization, whose templates all may use. */
     ROUTE_AS_SYSTEM = 1 << 13,
+    /* A key that may use it is not held to the organization's rate, which a leaked key may be using up. */
+    ROUTE_ANY_RATE = 1 << 14,
 } RouteFlags;
 
 typedef struct {

@@ -34,7 +34,8 @@ static bool authenticate(Request *request, const Route *route, GError **error)
                     "send an API key as \"Authorization: Bearer KEY\"; `berth env` prints the first one");
     return api_key_authenticate(request->core, request->ctx, request->bearer, &request->caller, error) &&
            key_use_bind(request->key_use, request->ctx, &request->caller, error) &&
-           quota_admit_request(request->core, &request->caller, error) &&
+           (((route->flags & ROUTE_ANY_RATE) && request->caller.role >= route->role) ||
+            quota_admit_request(request->core, &request->caller, error)) &&
            caller_require(&request->caller, route->role, error);
 }
 

@@ -121,9 +121,9 @@ static bool serve(Core *core, HttpExchange *exchange, const PortHost *host, bool
     bool secure = port_urls_are_secure(core_config(core));
     g_auto(Pass) pass = { 0 };
     pass_take(&pass, request, secure);
-    g_autoptr(Visit) visit =
-        visit_begin(core, http_exchange_ctx(exchange), &host->sandbox, host->port, pass.token, error);
     g_autoptr(KeyUse) use = key_use_begin(core);
+    g_autoptr(Visit) visit =
+        visit_begin(core, http_exchange_ctx(exchange), &host->sandbox, host->port, pass.token, use, error);
     if (!visit || !check_interpreter_token(core, exchange, visit, use, error) ||
         !add_cell_variables(core, exchange, visit, &pass.headers, error))
         return false;
