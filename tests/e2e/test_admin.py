@@ -63,6 +63,17 @@ def test_a_profile_changes_under_a_running_sandbox(server, berth, network):
         assert statuses(sandbox, *urls) == [403, 403]
 
 
+def test_only_an_operator_acts_as_system_and_only_on_templates(server):
+    with Organization(server) as org:
+        expect(server.api.get("/v1/templates", headers=SYSTEM))
+        expect_error(org.api.delete("/v1/templates/tools", headers=SYSTEM), 403, "forbidden")
+        expect_error(server.api.get("/v1/sandboxes", headers=SYSTEM), 400, "invalid_request")
+        expect_error(
+            server.api.get("/v1/templates", headers={"Berth-Organization": org.name}), 400, "invalid_request"
+        )
+
+
+@pytest.mark.slow
 def test_a_system_template_serves_every_organization(server, berth, tmp_path):
     (tmp_path / "Dockerfile").write_text("FROM base\nCOPY note /note\n")
     (tmp_path / "note").write_text("shared")
@@ -93,11 +104,6 @@ def test_a_system_template_serves_every_organization(server, berth, tmp_path):
         assert [each["name"] for each in shown if each["system"]] == ["tools", "code-interpreter-v1", "base"]
         assert org.api.list_all("/v1/templates/tools/builds") == []
         expect_error(org.api.delete("/v1/templates/tools"), 403, "forbidden")
-        expect_error(org.api.delete("/v1/templates/tools", headers=SYSTEM), 403, "forbidden")
-        expect_error(server.api.get("/v1/sandboxes", headers=SYSTEM), 400, "invalid_request")
-        expect_error(
-            server.api.get("/v1/templates", headers={"Berth-Organization": org.name}), 400, "invalid_request"
-        )
 
         derived = Build(org.api, "mine", dockerfile="FROM tools\nUSER root\nRUN echo -n ' and mine' >> /note")
         while derived.get()["state"] not in ("ready", "failed"):
