@@ -112,3 +112,27 @@ bool egress_page_rows_expire(Txn *txn, int64_t orphaned_before_us, GError **erro
     return db_exec(txn, "DELETE FROM egress_pages WHERE orphaned_us > 0 AND orphaned_us <= $1",
                    DB_ARGS(db_int(orphaned_before_us)), error);
 }
+
+static void *read_excess(DbRow *in)
+{
+    EgressExcess *excess = g_new(EgressExcess, 1);
+    excess->org = db_read_uuid(in);
+    excess->orphaned_us = db_read_int(in);
+    return excess;
+}
+
+GPtrArray *egress_page_rows_excess(Txn *txn, int64_t max_bytes, GError **error)
+{
+    static const DbRowType type = { "excess", read_excess, g_free };
+    return db_list(txn, &type,
+                   "SELECT org, max(orphaned_us) FROM (SELECT org, orphaned_us,"
+                   " sum(length(sealed)) OVER (PARTITION BY org ORDER BY orphaned_us DESC) AS with_later"
+                   " FROM egress_pages WHERE orphaned_us > 0) AS pages WHERE with_later > $1 GROUP BY org",
+                   DB_ARGS(db_int(max_bytes)), error);
+}
+
+bool egress_page_rows_drop(Txn *txn, const EgressExcess *excess, GError **error)
+{
+    return db_exec(txn, "DELETE FROM egress_pages WHERE org = $1 AND orphaned_us > 0 AND orphaned_us <= $2",
+                   DB_ARGS(db_uuid(&excess->org), db_int(excess->orphaned_us)), error);
+}

@@ -29,3 +29,14 @@ bool egress_page_rows_trim(Txn *txn, const Uuid *sandbox, int64_t entry, GError 
 /* For when the sandbox is deleted: starts the time that the next call goes by. */
 bool egress_page_rows_orphan(Txn *txn, const Uuid *sandbox, GError **error);
 bool egress_page_rows_expire(Txn *txn, int64_t orphaned_before_us, GError **error);
+
+/* The logs of an organization's sandboxes that were deleted at this time or before. */
+typedef struct {
+    Uuid org;
+    int64_t orphaned_us;
+} EgressExcess;
+
+/* What must go for the logs of each organization's deleted sandboxes to fit in `max_bytes`. It reads them
+ * all, so it is for a transaction that holds up no writer. The array frees its elements. */
+GPtrArray *egress_page_rows_excess(Txn *txn, int64_t max_bytes, GError **error);
+bool egress_page_rows_drop(Txn *txn, const EgressExcess *excess, GError **error);

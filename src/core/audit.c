@@ -3,6 +3,7 @@
 #include "base/bell.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "catalog/tenants.h"
 #include "core/audit_detail.h"
 #include "core/internal.h"
 #include "core/orgs.h"
@@ -39,8 +40,9 @@ struct Audit {
     GQueue young;   /* of the AuditCalls that have no entry yet, the oldest first */
     GQueue waiting; /* of AuditDraft */
     size_t backlog_bytes;
-    bool awake;  /* the thread will look again soon without being rung */
-    size_t lost; /* since the backlog last had room */
+    GHashTable *full; /* the ids of the organizations whose logs are */
+    bool awake;       /* the thread will look again soon without being rung */
+    size_t lost;      /* since the backlog last had room */
     struct {
         uint64_t likeness;
         int64_t until_us;
@@ -123,6 +125,67 @@ static void settle(Audit *audit, GPtrArray *drafts, bool stored)
     }
 }
 
+static bool is_news(Audit *audit, const char *likeness)
+{
+    Digest digest = crypto_hmac(&audit->chains.key, likeness, strlen(likeness));
+    uint64_t number;
+    memcpy(&number, &digest, sizeof number);
+    int64_t now_us = clock_monotonic_us();
+
+    hold_lock(&audit->lock);
+    __auto_type slot = &audit->recent[number % RECENT_SLOTS];
+    if (slot->likeness == number && now_us < slot->until_us)
+        return false;
+    slot->likeness = number;
+    slot->until_us = now_us + MINUTE_US;
+    return true;
+}
+
+static void set_full(Audit *audit, const Uuid *org, bool is_full)
+{
+    hold_lock(&audit->lock);
+    if (!is_full)
+        g_hash_table_remove(audit->full, org);
+    else if (g_hash_table_add(audit->full, g_memdup2(org, sizeof *org)))
+        wake(audit);
+}
+
+static bool append(Audit *audit, const Ctx *ctx, const Uuid *org, const GPtrArray *drafts, GError **error)
+{
+    bool is_full;
+    if (!audit_chain_append(&audit->chains, ctx, org, drafts, &is_full, error))
+        return false;
+    set_full(audit, org, is_full);
+    IdText id = id_format(ID_ORG, org);
+    if (is_full && drafts->len > 0 && is_news(audit, id.text)) {
+        log_warning("the audit log of %s is full, so its members' calls are refused; raise [audit] max_mib",
+                    id.text);
+        hold_lock(&audit->lock);
+        enqueue(audit, audit_draft_new(org, NULL, "audit.full"));
+    }
+    return true;
+}
+
+static GArray *list_full(Audit *audit)
+{
+    GArray *orgs = g_array_new(FALSE, FALSE, sizeof(Uuid));
+    hold_lock(&audit->lock);
+    GHashTableIter iter;
+    g_hash_table_iter_init(&iter, audit->full);
+    for (void *org; g_hash_table_iter_next(&iter, &org, NULL);)
+        g_array_append_vals(orgs, org, 1);
+    return orgs;
+}
+
+/* Their oldest entries may have become old enough to go. */
+static void trim_full(Audit *audit, const Ctx *ctx)
+{
+    g_autoptr(GArray) orgs = list_full(audit);
+    g_autoptr(GPtrArray) none = g_ptr_array_new();
+    for (guint i = 0; i < orgs->len; i++)
+        append(audit, ctx, &g_array_index(orgs, Uuid, i), none, NULL);
+}
+
 static bool flush(Audit *audit, const Ctx *ctx, GError **error)
 {
     g_autoptr(GatePass) pass = gate_enter(&audit->turn, ctx, error);
@@ -144,7 +207,7 @@ static bool flush(Audit *audit, const Ctx *ctx, GError **error)
     for (guint i = 0; i < batches->len; i++) {
         GPtrArray *batch = batches->pdata[i];
         const AuditDraft *first = batch->pdata[0];
-        bool stored = audit_chain_append(&audit->chains, ctx, &first->org, batch, all_stored ? error : NULL);
+        bool stored = append(audit, ctx, &first->org, batch, all_stored ? error : NULL);
         settle(audit, batch, stored);
         all_stored &= stored;
     }
@@ -161,7 +224,7 @@ static bool stay_awake(Audit *audit)
 {
     hold_lock(&audit->lock);
     return audit->awake = audit->young.length > 0 || audit->waiting.length > 0 || audit->lost ||
-                          late_details_are_waiting(audit->late);
+                          g_hash_table_size(audit->full) > 0 || late_details_are_waiting(audit->late);
 }
 
 static void enqueue_late_details(Audit *audit)
@@ -182,6 +245,7 @@ static void writer_main(void *data)
         g_autoptr(GError) error = NULL;
         if (clock_monotonic_us() >= catch_up_us) {
             enqueue_late_details(audit);
+            trim_full(audit, ctx);
             catch_up_us = clock_monotonic_us() + RETRY_MS * US_PER_MS;
         }
         bool expiry_due = clock_monotonic_us() >= expire_us;
@@ -204,6 +268,11 @@ static bool enter(AuditCall *call, unsigned flags, GError **error)
     if (audit->backlog_bytes >= BACKLOG_MAX_BYTES && !(flags & AUDIT_URGENT))
         return fail(error, BERTH_ERROR_UNAVAILABLE,
                     "the audit log cannot be written, so nothing is done; the server's log says why");
+    if (!(flags & AUDIT_BY_ADMIN) && g_hash_table_contains(audit->full, &call->draft->org))
+        return fail(
+            error, BERTH_ERROR_QUOTA,
+            "the organization's audit log is full of recent entries, so nothing is done; wait, or ask "
+            "the operator to raise [audit] max_mib");
     if (flags & AUDIT_AHEAD) {
         enqueue_beginning(call);
     } else if (!(flags & AUDIT_AT_END)) {
@@ -255,19 +324,7 @@ void audit_note(Core *core, const Uuid *org, const Uuid *sandbox, const char *ac
 
 bool audit_is_news(Core *core, const char *likeness)
 {
-    Audit *audit = core->audit;
-    Digest digest = crypto_hmac(&audit->chains.key, likeness, strlen(likeness));
-    uint64_t number;
-    memcpy(&number, &digest, sizeof number);
-    int64_t now_us = clock_monotonic_us();
-
-    hold_lock(&audit->lock);
-    __auto_type slot = &audit->recent[number % RECENT_SLOTS];
-    if (slot->likeness == number && now_us < slot->until_us)
-        return false;
-    slot->likeness = number;
-    slot->until_us = now_us + MINUTE_US;
-    return true;
+    return is_news(core->audit, likeness);
 }
 
 bool audit_admits_stranger(Core *core)
@@ -318,6 +375,7 @@ json_t *audit_verify(Core *core, const Ctx *ctx, const Uuid *org, AuditAnchor an
 static void audit_free(Audit *audit)
 {
     g_queue_clear_full(&audit->waiting, (GDestroyNotify)audit_draft_free);
+    g_hash_table_unref(audit->full);
     late_details_free(audit->late);
     key_wipe(&audit->chains.key);
     bell_clear(&audit->bell);
@@ -330,8 +388,10 @@ Audit *audit_open(Core *core, GError **error)
 {
     Audit *audit = g_new0(Audit, 1);
     audit->core = core;
+    audit->full = g_hash_table_new_full(uuid_hash, uuid_equal, g_free, NULL);
     audit->late = late_details_new(core);
     audit->chains = (AuditChains){ core->catalog, .lifetime_ms = core->config->audit.lifetime_ms,
+                                   .min_lifetime_ms = core->config->audit.min_lifetime_ms,
                                    .max_bytes = (int64_t)(core->config->audit.max_mib * MIB) };
     audit->bell.fd = audit->turn.fd = audit->checks.fd = -1;
     pthread_mutex_init(&audit->lock, NULL);

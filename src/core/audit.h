@@ -15,6 +15,8 @@ typedef enum {
     AUDIT_URGENT = 1 << 1,
     /* It gets no entry until it has ended. */
     AUDIT_AT_END = 1 << 2,
+    /* It goes on even if its log is full. */
+    AUDIT_BY_ADMIN = 1 << 3,
 } AuditFlags;
 
 typedef struct {
@@ -28,8 +30,8 @@ typedef struct {
 /* Something under way. If it lasts, it gets an entry for its beginning as well as for its end. */
 typedef struct AuditCall AuditCall;
 
-/* Copies what it needs. Fails with UNAVAILABLE if entries cannot be stored; the work must then be refused. If
- * the organization's key cannot be had, the entry goes without its detail. */
+/* Copies what it needs. Fails with UNAVAILABLE if entries cannot be stored, or QUOTA if the log is full; the
+ * work must then be refused. If the organization's key cannot be had, the entry goes without its detail. */
 AuditCall *audit_begin(Core *core, const Ctx *ctx, const AuditEvent *event, GError **error);
 /* Frees the call. The members of `outcome` join its record. `sandbox` is the one that it made, or NULL. */
 void audit_end(AuditCall *call, json_t *outcome, const Uuid *sandbox);

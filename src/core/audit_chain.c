@@ -165,13 +165,15 @@ static bool change_commit(Change *change, GError **error)
            audit_head_put(change->txn, &change->head, error) && txn_commit(change->txn, error);
 }
 
-/* Drops some of the entries that are no later than `time_us` or end within `end_bytes`. Those before a
- * genuine entry that is due are due too, so only the last needs to be looked at. */
-static bool trim(Change *change, int64_t time_us, int64_t end_bytes, GError **error)
+/* Drops some of the entries that end within `end_bytes`, and are no later than `time_us` or end within
+ * `forced_bytes`. Those before a genuine entry that is due are due too, so only the last needs to be looked
+ * at. */
+static bool trim(Change *change, int64_t end_bytes, int64_t time_us, int64_t forced_bytes, GError **error)
 {
     AuditHead *head = &change->head;
     int64_t seq = MIN(head->trimmed_seq + ROWS_PER_TRIM, head->last_seq - change->rows->len);
-    if (!audit_rows_limit_to_due(change->txn, &head->org, time_us, end_bytes, &seq, error))
+    if (!audit_rows_limit_to_due(change->txn, &head->org, time_us, forced_bytes, &seq, error) ||
+        !audit_rows_limit_to_due(change->txn, &head->org, INT64_MIN, end_bytes, &seq, error))
         return false;
     if (seq <= head->trimmed_seq)
         return true;
@@ -189,7 +191,7 @@ static bool trim(Change *change, int64_t time_us, int64_t end_bytes, GError **er
 }
 
 bool audit_chain_append(const AuditChains *chains, const Ctx *ctx, const Uuid *org, const GPtrArray *drafts,
-                        GError **error)
+                        bool *is_full, GError **error)
 {
     g_auto(Change) change = { chains };
     if (!change_begin(&change, ctx, org, error))
@@ -198,12 +200,15 @@ bool audit_chain_append(const AuditChains *chains, const Ctx *ctx, const Uuid *o
         add(&change, drafts->pdata[i]);
     const AuditHead *head = &change.head;
     int64_t kept_bytes = chains->max_bytes - chains->max_bytes / TRIM_DIVISOR;
+    int64_t old_us = clock_wall_us() - chains->min_lifetime_ms * US_PER_MS;
     for (int64_t seq = -1;
          seq < head->trimmed_seq && head->last_bytes - head->trimmed_bytes > chains->max_bytes;) {
         seq = head->trimmed_seq;
-        if (!trim(&change, INT64_MIN, head->last_bytes - kept_bytes, error))
+        if (!trim(&change, head->last_bytes - kept_bytes, old_us, head->last_bytes - 2 * chains->max_bytes,
+                  error))
             return false;
     }
+    *is_full = head->last_bytes - head->trimmed_bytes > chains->max_bytes;
     return change_commit(&change, error);
 }
 
@@ -215,7 +220,7 @@ static bool expire(const AuditChains *chains, const Ctx *ctx, const Uuid *org, i
         if (!change_begin(&change, ctx, org, error))
             return false;
         int64_t seq = change.head.trimmed_seq;
-        if (!trim(&change, time_us, INT64_MIN, error) || !change_commit(&change, error))
+        if (!trim(&change, INT64_MAX, time_us, INT64_MIN, error) || !change_commit(&change, error))
             return false;
         more = change.head.trimmed_seq == seq + ROWS_PER_TRIM;
     }

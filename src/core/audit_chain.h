@@ -7,7 +7,7 @@
 typedef struct {
     Catalog *catalog;
     Key key; /* authenticates the rows, and is in none of them */
-    int64_t lifetime_ms, max_bytes;
+    int64_t lifetime_ms, min_lifetime_ms, max_bytes;
 } AuditChains;
 
 /* An entry that has yet to be given its place in a log. */
@@ -23,9 +23,10 @@ AuditDraft *audit_draft_new(const Uuid *org, const Uuid *sandbox, const char *ac
 void audit_draft_free(AuditDraft *draft);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(AuditDraft, audit_draft_free)
 
-/* Adds all of these drafts, or none, and drops the oldest entries of a log that has outgrown its room. */
+/* Adds all of these drafts, or none, and drops the oldest entries of a log that has outgrown its room. Those
+ * that are too young go only from beyond twice its room, and until then it `is_full`. */
 bool audit_chain_append(const AuditChains *chains, const Ctx *ctx, const Uuid *org, const GPtrArray *drafts,
-                        GError **error);
+                        bool *is_full, GError **error);
 /* Drops the entries of every log that have outlived their time. */
 bool audit_chains_expire(const AuditChains *chains, const Ctx *ctx, GError **error);
 

@@ -39,9 +39,10 @@ typedef struct {
         char *resolver, *ca_file, *allow_private, *deny, *proxy;
         uint32_t log_entries;    /* of one sandbox */
         int64_t log_lifetime_ms; /* after its sandbox has been deleted */
+        uint32_t log_max_mib;    /* of one organization's deleted sandboxes */
     } egress;
     struct {
-        int64_t lifetime_ms;
+        int64_t lifetime_ms, min_lifetime_ms;
         uint32_t max_mib; /* of one organization's log */
     } audit;
     struct {

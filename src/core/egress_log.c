@@ -3,6 +3,7 @@
 #include "core/egress_log.h"
 
 #include "base/cleanup.h"
+#include "base/io.h"
 #include "catalog/egress_pages.h"
 #include "core/gateways.h"
 #include "core/internal.h"
@@ -337,9 +338,20 @@ GPtrArray *egress_log_follow(Core *core, const Ctx *ctx, const Caller *caller, c
     }
 }
 
+static GPtrArray *read_excess(Core *core, GError **error)
+{
+    g_autoptr(Txn) txn = txn_begin(core->catalog, &core->ctx, TXN_READ, error);
+    return txn ? egress_page_rows_excess(txn, (int64_t)(core->config->egress.log_max_mib * MIB), error)
+               : NULL;
+}
+
 bool egress_logs_expire(Core *core, GError **error)
 {
     int64_t before_us = clock_wall_us() - core->config->egress.log_lifetime_ms * US_PER_MS;
-    g_autoptr(Txn) txn = txn_begin(core->catalog, &core->ctx, TXN_WRITE, error);
+    g_autoptr(GPtrArray) excess = read_excess(core, error);
+    g_autoptr(Txn) txn = excess ? txn_begin(core->catalog, &core->ctx, TXN_WRITE, error) : NULL;
+    for (guint i = 0; txn && i < excess->len; i++)
+        if (!egress_page_rows_drop(txn, excess->pdata[i], error))
+            return false;
     return txn && egress_page_rows_expire(txn, before_us, error) && txn_commit(txn, error);
 }

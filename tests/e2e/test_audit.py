@@ -30,7 +30,11 @@ def files(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(files):
     with Server(
-        pool_size=0, audit_max_mib=1, keys_lifetime="2s", key_providers_files=files.definition
+        pool_size=0,
+        audit_max_mib=1,
+        audit_min_lifetime="0s",
+        keys_lifetime="2s",
+        key_providers_files=files.definition,
     ) as own:
         yield own
 
@@ -332,6 +336,38 @@ def test_a_log_keeps_to_its_room(org):
     outgrow(org.api)
 
 
+def test_a_member_cannot_push_out_what_is_recent(new_server):
+    server = new_server(pool_size=0, audit_max_mib=1)
+    path, body = f"/v1/sandboxes/sbx_{uuid.uuid4()}", {"command": ["x" * 15000]}
+    with Organization(server) as org:
+        member = org.client("member")
+        for _ in range(100):
+            refusal = member.post(f"{path}:exec", json=body)
+            if refusal.status_code != 404:
+                break
+            org.api.get(OWN, params={"limit": 1})  # stores what is waiting
+        expect_error(refusal, 429, "quota_exceeded", says="audit log")
+        expect_error(member.delete(path), 429, "quota_exceeded")
+        expect(member.get("/v1/sandboxes"))
+        exec_nowhere(server.api, "another organization")
+        exec_nowhere(org.api, "an admin")
+        report = verify(org.api)
+        assert report["first_seq"] == 1 and report["entries"] > 50, report
+        assert [entry["action"] for entry in org.api.list_all(OWN)].count("audit.full") == 1
+
+        for _ in range(80):
+            exec_nowhere(org.api, *body["command"])
+        report = verify(org.api)
+        assert report["ok"] and report["first_seq"] > 1 and report["entries"] > 120, report
+
+        server.restart(audit_min_lifetime="3s")
+        member.base_url = org.api.base_url = server.url
+        for _ in range(70):
+            exec_nowhere(org.api, *body["command"])
+        verify(org.api)
+        wait_until(lambda: member.post(f"{path}:exec", json=body).status_code == 404, "room in the log")
+
+
 @pytest.mark.slow
 def test_calls_are_refused_while_the_log_cannot_be_written(server, org):
     path, body = f"/v1/sandboxes/sbx_{uuid.uuid4()}", {"command": ["x" * 15000]}
@@ -367,6 +403,7 @@ def test_a_stop_loses_nothing_and_entries_expire(new_server):
 def test_on_postgresql():
     with Postgres() as postgres:
         settings = {"catalog_url": postgres.new_database(), "audit_max_mib": 1, "pool_size": 0}
+        settings["audit_min_lifetime"] = "0s"
         with Server(first_start=True, **settings) as server:
             outgrow(server.api)
             server.restart(audit_lifetime="1s")

@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/thread.h"
 #include "catalog/db.h"
+#include "catalog/egress_pages.h"
 #include "catalog/operations.h"
 #include "catalog/organizations.h"
 
@@ -366,6 +367,28 @@ static void test_files_are_private(Fixture *fixture, const void *data)
     }
 }
 
+static void add_egress_page(Txn *txn, const Uuid *org, int64_t orphaned_us)
+{
+    g_autoptr(GBytes) sealed = g_bytes_new_static("0123456789", 10);
+    EgressPageRow row = { *org, uuid_random(), 1, 1, .sealed = sealed };
+    g_assert_true(egress_page_row_put(txn, &row, NULL));
+    g_assert_true(db_exec(txn, "UPDATE egress_pages SET orphaned_us = $2 WHERE sandbox = $1",
+                          DB_ARGS(db_uuid(&row.sandbox), db_int(orphaned_us)), NULL));
+}
+
+static void test_egress_logs_keep_to_their_room(Fixture *fixture, const void *data)
+{
+    g_autoptr(Txn) txn = begin(fixture, TXN_WRITE);
+    for (int64_t orphaned_us = 0; orphaned_us <= 40; orphaned_us += 10)
+        add_egress_page(txn, &our_org, orphaned_us);
+    add_egress_page(txn, &other_org, 1);
+    g_autoptr(GPtrArray) excess = egress_page_rows_excess(txn, 25, NULL);
+    g_assert_cmpuint(excess->len, ==, 1);
+    g_assert_true(egress_page_rows_drop(txn, excess->pdata[0], NULL));
+    g_assert_cmpint(number(txn, "SELECT count(*) FROM egress_pages"), ==, 4);
+    g_assert_cmpint(number(txn, "SELECT sum(orphaned_us) FROM egress_pages"), ==, 0 + 30 + 40 + 1);
+}
+
 #define ADD_TEST(name) g_test_add("/catalog/" #name, Fixture, NULL, set_up, test_##name, tear_down)
 
 int main(int argc, char **argv)
@@ -378,6 +401,7 @@ int main(int argc, char **argv)
     ADD_TEST(transactions);
     ADD_TEST(writers_take_turns);
     ADD_TEST(newer_schema);
+    ADD_TEST(egress_logs_keep_to_their_room);
     if (!uses_postgres()) {
         ADD_TEST(full_disk);
         ADD_TEST(damaged_row);

@@ -78,6 +78,7 @@ static bool open_calls(const Trail *trail, json_t *detail, unsigned flags, Audit
     g_autoptr(json_t) record = record_json(trail);
     Uuid logs[G_N_ELEMENTS(trail->calls)];
     size_t count = choose_logs(trail, logs);
+    flags |= trail->caller->role >= ROLE_ADMIN ? AUDIT_BY_ADMIN : 0;
     /* Under the server's Ctx, or a client could keep its command out of the log by hanging up. */
     for (size_t i = 0; i < count; i++) {
         AuditEvent event = { logs[i], *trail->sandbox, trail->caller->key, record, detail, flags };
