@@ -241,6 +241,6 @@ def test_refusals(original, berth, archive, tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["an earlier backup"]
 
     shared = Server(pool_size=0)
-    shared.settings["store_url"] = f"file://{shared.data_dir}/store"
+    shared.settings["store_url"] = (shared.data_dir / "store").rename(shared.directory / "objects").as_uri()
     with shared:
         expect_error(shared.api.post("/v1/admin/backup"), 412, "failed_precondition", says="[store] url")
