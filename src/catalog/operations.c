@@ -70,7 +70,6 @@ static const DbRowType operation_type = { "operation", read_operation, (GDestroy
 bool operation_row_put(Txn *txn, const OperationRow *row, GError **error)
 {
     const GError *failure = row->failure;
-    const char *message = !failure ? NULL : row->sealed_message ? "sealed" : failure->message;
     g_autofree char *result = row->result ? json_dumps(row->result, JSON_COMPACT) : NULL;
     return db_exec(
         txn,
@@ -84,8 +83,8 @@ bool operation_row_put(Txn *txn, const OperationRow *row, GError **error)
                 db_text(operation_kind_names[row->kind]), db_int(row->created_us),
                 db_text(operation_state_names[row->state]), db_text(row->node),
                 db_text(error_code_names[failure ? error_code(failure) : BERTH_ERROR_INTERNAL]),
-                db_text(failure ? error_field(failure) : NULL), db_text(message), db_text(result),
-                db_int(row->updated_us), db_int(row->started_us), db_int(row->completed_us),
+                db_text(failure ? error_field(failure) : NULL), db_text(failure ? failure->message : NULL),
+                db_text(result), db_int(row->updated_us), db_int(row->started_us), db_int(row->completed_us),
                 db_bytes(row->sealed_message)),
         error);
 }

@@ -248,6 +248,9 @@ bool egress_log_add(Core *core, const Ctx *ctx, const Uuid *org, const Uuid *san
 {
     if (entries->len == 0)
         return true;
+    /* The turn is shared with other organizations, so a provider is not waited for in it. */
+    if (!org_check_key(core, ctx, org, error))
+        return false;
     const EgressPageRow owner = { *org, *sandbox, 1, 0, *machine, INT64_MAX, INT64_MIN };
     g_autoptr(GArray) pages = g_array_new(false, false, sizeof(Page));
     g_array_set_clear_func(pages, page_clear);

@@ -2,11 +2,8 @@
  * under the organization's key. Do not call these in a transaction. */
 #pragma once
 
+#include "catalog/operations.h"
 #include "core/core.h"
-
-/* What stands for a message that there was no key to seal. */
-#define FAILURE_NOT_STORED                                                                                   \
-    "the cause was not stored, since the organization's encryption key was revoked or unavailable"
 
 /* Comes before a command's output, at the end of a message. */
 #define FAILURE_OUTPUT_LEAD "; it wrote: "
@@ -18,3 +15,8 @@ int failure_public_size(const char *message);
 GBytes *failure_seal(Core *core, const Uuid *org, const Uuid *id, const char *message);
 /* The message, or else why it cannot be shown. `sealed` may be NULL. */
 char *failure_open(Core *core, const Ctx *ctx, const Uuid *org, const Uuid *id, GBytes *sealed);
+
+/* A copy to store, in which the message of its failure, or those of a fork's children, are sealed. */
+OperationRow *failures_seal_operation(Core *core, const OperationRow *row);
+/* For a row that has been read. */
+void failures_open_operation(Core *core, const Ctx *ctx, OperationRow *row);

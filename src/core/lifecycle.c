@@ -108,10 +108,8 @@ OperationRow *operation_get(Core *core, const Ctx *ctx, const Caller *caller, co
     g_autoptr(Txn) txn = txn_begin(core->catalog, ctx, TXN_READ, error);
     OperationRow *row = txn ? operation_row_get(txn, &caller->org, id, error) : NULL;
     g_clear_pointer(&txn, txn_free);
-    if (row && row->failure && row->sealed_message) {
-        g_free(row->failure->message);
-        row->failure->message = failure_open(core, ctx, &row->org, &row->id, row->sealed_message);
-    }
+    if (row)
+        failures_open_operation(core, ctx, row);
     if (row && row->kind == OPERATION_CREATE && !operation_has_ended(row))
         row->progress = bases_progress(core->bases);
     return row;

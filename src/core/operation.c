@@ -107,10 +107,11 @@ static bool commit(Run *run, const OperationRow *row, Effect effect, GError **er
     const Operation *operation = &run->operation;
     if (run->plan.chore && effect == SANDBOX_UNTOUCHED)
         return true;
+    g_autoptr(OperationRow) stored = run->plan.chore ? NULL : failures_seal_operation(operation->core, row);
     bool durable = operation->durable || operation->writer || effect == SANDBOX_DELETED;
     Ctx ctx = ctx_with_timeout(ctx_background(), CATALOG_TIMEOUT_MS);
     g_autoptr(Txn) txn = txn_begin(operation->core->catalog, &ctx, durable ? TXN_DURABLE : TXN_WRITE, error);
-    return txn && (run->plan.chore || operation_row_put(txn, row, error)) &&
+    return txn && (!stored || operation_row_put(txn, stored, error)) &&
            (effect != SANDBOX_CHANGED || write_changes(txn, operation, error)) &&
            (effect != SANDBOX_DELETED || sandbox_row_delete(txn, &row->sandbox, error)) &&
            txn_commit(txn, error);
@@ -180,17 +181,6 @@ void operation_leave_queue(Operation *operation)
     turn_end(&((Run *)operation)->turn);
 }
 
-static bool commit_failure(Run *run, const OperationRow *row, GError **error)
-{
-    if (run->plan.chore)
-        return true;
-    g_autoptr(OperationRow) stored = operation_row_copy(row);
-    stored->sealed_message = failure_seal(run->operation.core, &row->org, &row->id, row->failure->message);
-    g_free(stored->failure->message);
-    stored->failure->message = g_strdup(FAILURE_NOT_STORED);
-    return commit(run, stored, SANDBOX_UNTOUCHED, error);
-}
-
 static void record_failure(Run *run, const GError *failure)
 {
     drop_extras(&run->operation);
@@ -203,7 +193,7 @@ static void record_failure(Run *run, const GError *failure)
               failure->message);
 
     g_autoptr(GError) error = NULL;
-    if (!commit_failure(run, row, &error))
+    if (!commit(run, row, SANDBOX_UNTOUCHED, &error))
         log_error("cannot record the failure of %s: %s", id_format(ID_OPERATION, &row->id).text,
                   error->message);
     show_row(run, row);

@@ -147,11 +147,16 @@ def test_children_that_do_not_fit_are_refused_one_by_one(new_server):
     server = new_server(pool_size=0, capacity_memory_mib=512, capacity_overcommit=2)
     parent = server.create()
     mind = witness.plant(parent)
-    results = parent.act("fork", count=3)["results"]
+    operation = server.api.succeed(parent.post("fork", count=3))
+    results = operation["result"]["results"]
     (child,) = (Sandbox(server.api, result["sandbox_id"]) for result in results if "sandbox_id" in result)
     assert [result["error"]["code"] for result in results if "error" in result] == [
         "capacity_unavailable"
     ] * 2
+    # Why they failed is stored under the organization's key.
+    assert server.api.get(f"/v1/operations/{operation['id']}").json()["result"]["results"] == results
+    message = next(result["error"]["message"] for result in results if "error" in result)
+    assert not any(message.encode() in path.read_bytes() for path in server.data_dir.glob("catalog*"))
     assert witness.recall(child) == witness.recall(parent) == mind
     assert len(server.api.list_all("/v1/sandboxes")) == 2
 
