@@ -159,8 +159,7 @@ def test_e2bs_clients_are_told_of_a_revoked_key(server, files, org, monkeypatch)
         monkeypatch.setenv(name, value)
     box = e2b.Sandbox.create()
     upload = httpx.get(f"{server.url}/templates/any/files/{'1' * 64}", headers={"X-API-KEY": key}).json()
-    files.revoke(org.key)
-    wait_for_key(org, 412)
+    revoke(files, org)
     for call in (
         box.is_running,
         box.get_info,
