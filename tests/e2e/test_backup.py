@@ -127,12 +127,13 @@ def test_a_deadline_that_has_passed_deletes_nothing(original, berth, tmp_path):
 @pytest.mark.slow
 def test_a_backup_does_not_get_round_a_revoked_key(new_server, tmp_path):
     files = KeyFiles(tmp_path)
-    settings = {"keys_lifetime": "2s", "key_providers_files": files.definition}
+    settings = {"keys_lifetime": "1h", "key_providers_files": files.definition}
     server, key = new_server(pool_size=0, **settings), files.new_key()
     org = Organization(server, encryption_key={"provider": "files", "key": key})
     box = org.create()
     box.write("/dev/shm/note", "kept")
     files.revoke(key)
+    assert expect(server.api.get(f"{org.path}/encryption-key"))["state"] == "revoked"
     wait_until(lambda: not server.keepers(), "the guest to be put away")
     Cli(server_data_dir=server.data_dir)("admin", "backup", tmp_path / "berth.tar")
     org.remove()
