@@ -192,6 +192,10 @@ def test_bash_keeps_its_state_and_reports_a_status(box):
     assert said(box, "greet $name", language="bash") == "hi you!"
 
 
+def leave(_):
+    raise InterruptedError
+
+
 @pytest.mark.parametrize(
     ("language", "code", "check"),
     [
@@ -203,12 +207,16 @@ def test_bash_keeps_its_state_and_reports_a_status(box):
     ],
 )
 def test_a_client_that_leaves_interrupts_its_cell(box, language, code, check):
-    def leave(_):
-        raise InterruptedError
-
     with pytest.raises(InterruptedError):
         box.run_code(code, language=language, on_stdout=leave)
     assert said(box, check, language=language) == "1"
+
+
+def test_javascript_still_prints_after_an_interrupt_in_the_middle_of_a_write(box):
+    for _ in range(8):
+        with pytest.raises(InterruptedError):
+            box.run_code("for (;;) console.log('in')", language="js", on_stdout=leave)
+        assert said(box, "console.log('again')", language="js") == "again"
 
 
 def test_cells_queue_and_one_that_times_out_waiting_never_runs(box):

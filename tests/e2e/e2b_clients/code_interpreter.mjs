@@ -30,3 +30,5 @@ assert.deepEqual((await run('pwd', { context })).logs.stdout, ['/etc\n']);
 await box.removeCodeContext(context);
 await assert.rejects(run('pwd', { context }), /no context/);
 console.log('done');
+// A timer that the SDK leaves would keep Node for another minute.
+process.exit();

@@ -1,7 +1,8 @@
 // The process of a JavaScript or TypeScript context. Descriptor 3 leads to the server.
 'use strict';
 // Cells assign to globals, so those that are needed here are kept.
-const { Array, Error, JSON, Math, Object, Promise, String, Uint32Array, console, process } = globalThis;
+const { Array, Buffer, Error, JSON, Math, Object, Promise, String, Uint32Array, console, process } = globalThis;
+const fs = require('fs');
 const Module = require('module');
 const net = require('net');
 const path = require('path');
@@ -73,7 +74,7 @@ function evaluate(code) {
   return new Promise((resolve, reject) => {
     interrupt = () => reject(new Error('the cell was interrupted'));
     starter.start = () => {
-      server.write('started\n');
+      fs.writeSync(3, 'started\n');
       body().then(resolve, reject);
     };
     vm.runInContext('start()', starter, { breakOnSigint: true });
@@ -120,8 +121,18 @@ async function run(cell) {
   server.write('done\n');
 }
 
-// Otherwise what a full pipe has not taken would come after the cell's end.
-for (const stream of [process.stdout, process.stderr]) stream._handle.setBlocking(true);
+// Writes block, so that none comes after the cell's end. They bypass the stream's own state, which an interrupt
+// in the middle of one would leave busy for good.
+for (const stream of [process.stdout, process.stderr]) {
+  stream._handle.setBlocking(true);
+  stream.setMaxListeners(0);
+  stream.write = (data, ...rest) => {
+    const bytes = Buffer.from(data, typeof rest[0] === 'string' ? rest[0] : undefined);
+    for (let sent = 0; sent < bytes.length; ) sent += fs.writeSync(stream.fd, bytes, sent);
+    if (typeof rest.at(-1) === 'function') process.nextTick(rest.at(-1), null);
+    return true;
+  };
+}
 // The watchdog takes every SIGINT from here on. If it were started for each cell, a signal that came as one
 // ended would break the next. So an empty line, which comes with each signal, is what ends a wait.
 process.binding('contextify').startSigintWatchdog();
