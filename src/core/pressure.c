@@ -20,8 +20,8 @@ typedef struct {
 
 static Census take_census(Core *core, GPtrArray *sandboxes)
 {
-    int64_t shared_bytes = (int64_t)memory_images_bytes(core->memory_images);
-    Census census = { g_array_new(FALSE, FALSE, sizeof(Candidate)), shared_bytes };
+    Census census = { g_array_new(FALSE, FALSE, sizeof(Candidate)),
+                      (int64_t)memory_images_bytes(core->memory_images) };
     for (guint i = 0; i < sandboxes->len; i++) {
         Sandbox *sandbox = sandboxes->pdata[i];
         g_autoptr(Machine) machine = sandbox_machine(sandbox);
@@ -37,7 +37,6 @@ static Census take_census(Core *core, GPtrArray *sandboxes)
         else if (clock_monotonic_us() >= notes->suspend_retry_us)
             g_array_append_val(census.candidates, candidate);
     }
-    census.busy_bytes += census.busy_bytes ? shared_bytes : 0;
     return census;
 }
 
