@@ -341,7 +341,7 @@ def test_a_create_that_meets_a_long_build_is_told_what_to_do(new_server, tmp_pat
     server = new_server(cache_dir=tmp_path / "cache", pool_size=0)
     with (home / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        with pytest.raises(e2b.SandboxException, match=r"being prepared.*another process.*berth run"):
+        with pytest.raises(e2b.ServiceBusyException, match=r"being prepared.*another process.*berth run"):
             Sandbox.create(
                 api_url=server.url,
                 sandbox_url=server.url,
