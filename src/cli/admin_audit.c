@@ -162,11 +162,7 @@ static int export(const Admin *admin, GError **error)
 
 static void print_report(const json_t *report)
 {
-    const json_t *problems = json_object_get(report, "problems");
-    for (size_t i = 0; i < json_array_size(problems); i++) {
-        g_autofree char *line = text_printable(json_string_value(json_array_get(problems, i)) ?: "");
-        puts(line);
-    }
+    listing_print_problems(report);
     g_autofree char *anchor = listing_text(report, "anchor");
     printf("entries: %lld, from %lld; problems: %lld\nanchor: %s\n",
            json_integer_value(json_object_get(report, "entries")),

@@ -1,4 +1,3 @@
-#include "base/text.h"
 #include "cli/admin.h"
 
 #include <stdio.h>
@@ -13,11 +12,7 @@ static long long count_of(const json_t *report, const char *key)
 
 static void print_check(const json_t *report)
 {
-    const json_t *problems = json_object_get(report, "problems");
-    for (size_t i = 0; i < json_array_size(problems); i++) {
-        g_autofree char *line = text_printable(json_string_value(json_array_get(problems, i)) ?: "");
-        puts(line);
-    }
+    listing_print_problems(report);
     g_autofree char *size = listing_size(report, "size_bytes");
     printf("checked: %lld roots, %lld chunks, %lld packs, %s; problems: %lld\n", count_of(report, "roots"),
            count_of(report, "chunks"), count_of(report, "packs"), size, count_of(report, "problem_count"));

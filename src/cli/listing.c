@@ -26,6 +26,15 @@ void listing_print(const json_t *items, const ListingMode *mode, TableFunc *prin
         print_table(items);
 }
 
+void listing_print_problems(const json_t *report)
+{
+    const json_t *problems = json_object_get(report, "problems");
+    for (size_t i = 0; i < json_array_size(problems); i++) {
+        g_autofree char *line = text_printable(json_string_value(json_array_get(problems, i)) ?: "");
+        puts(line);
+    }
+}
+
 char *listing_text(const json_t *item, const char *key)
 {
     const char *text = json_text(item, key);

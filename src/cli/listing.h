@@ -11,6 +11,8 @@ typedef void TableFunc(const json_t *items);
 
 /* Their ids, or their JSON, or else the table. */
 void listing_print(const json_t *items, const ListingMode *mode, TableFunc *print_table);
+/* A report's `problems`, a line each. */
+void listing_print_problems(const json_t *report);
 
 /* A member, or "-" if it is empty. */
 char *listing_text(const json_t *item, const char *key);

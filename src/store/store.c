@@ -16,7 +16,7 @@ Store *store_open(Catalog *catalog, Objects *objects, const char *node, GError *
 {
     g_autoptr(GPtrArray) unfinished = unfinished_writers(catalog, node, error);
     if (!unfinished) {
-        objects->free(objects);
+        objects_free(objects);
         return NULL;
     }
     Store *store = g_new(Store, 1);
@@ -35,7 +35,7 @@ Store *store_open(Catalog *catalog, Objects *objects, const char *node, GError *
 void store_close(Store *store)
 {
     g_clear_pointer(&store->cache, pack_cache_close);
-    store->objects->free(store->objects);
+    objects_free(store->objects);
     pthread_mutex_destroy(&store->lock);
     g_array_unref(store->ended);
     g_free(store->node);
